@@ -2,23 +2,21 @@
 
 import asyncio
 import random
-import selectors
-import socket
-import ssl
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 import paho.mqtt.client as paho
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from plantwatch.link import Context, Link
-from plantwatch.mqtt.dial import Dialer
+from plantwatch.mqtt.dial import HUNG_UP, Dialer
 from plantwatch.mqtt.lag import Lag
 from plantwatch.mqtt.sending import Outgoing, SendQueue
 from plantwatch.mqtt.settings import BrokerSettings
+from plantwatch.mqtt.stream import Stream
 from plantwatch.mqtt.topics import Filters
 from plantwatch.times import SECOND, format_duration
 
@@ -28,6 +26,7 @@ FLUSH = 1.0  # seconds for what is queued to go out when we stop
 CHUNK = 100  # filters in one SUBSCRIBE
 BUSY = 10  # QoS 1 messages in one read that suggest the broker holds more until they are acknowledged
 RETRY = 0.1, 2.0  # the first and the longest wait between tries, in seconds
+LOST = "the connection was lost"
 
 
 class Malformed(ValueError):
@@ -147,32 +146,31 @@ class Connection:
         self._problem, self._accepted = "", False
         self.refused, self._subscribing, self._owed = [], {}, {}
         client = await self._dialer.dial(self._handler.will())
-        sock: Any = client.socket()
+        stream = cast(Stream, client.socket())
         self._handler.on_dialled()
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_unsubscribe = lambda _client, _data, packet_id, *_: self.lag.answer(packet_id)
         self.lag = Lag()
-        with sock, selectors.DefaultSelector() as selector:
-            selector.register(sock, selectors.EVENT_READ)
+        with closing(stream):
             try:
                 while True:
-                    self._turn(client, selector)
-                    await self._rest(client, sock)
+                    self._turn(client, stream)
+                    await self._rest(client, stream)
             except asyncio.CancelledError:
                 with suppress(TimeoutError, ConnectionError):
                     async with asyncio.timeout(FLUSH):
-                        await self._leave(client, sock, selector)
+                        await self._leave(client, stream)
                 raise
 
-    async def _leave(self, client: paho.Client, sock: socket.socket, selector: selectors.BaseSelector) -> None:
+    async def _leave(self, client: paho.Client, stream: Stream) -> None:
         """Flush and disconnect. If that fails the socket just closes, and the broker sends the will."""
 
         async def flush() -> None:
-            self._turn(client, selector, leaving=True)
+            self._turn(client, stream, leaving=True)
             while self.queue or self.lag.silence:
-                await self._rest(client, sock)
-                self._turn(client, selector, leaving=True)
+                await self._rest(client, stream)
+                self._turn(client, stream, leaving=True)
 
         if self.up:
             self.send(self._handler.farewell())
@@ -181,11 +179,10 @@ class Connection:
             await flush()
             client.disconnect()
 
-    def _turn(self, client: paho.Client, selector: selectors.BaseSelector, *, leaving: bool = False) -> None:
+    def _turn(self, client: paho.Client, stream: Stream, *, leaving: bool = False) -> None:
         self._wake.clear()
-        _gather(client, True)
         before = self._heard
-        more = self._read(client, selector)
+        more = self._read(client, stream)
         heard = self._heard - before
         busy = self._qos > 0 and heard >= BUSY
         self.lag.update(client, overtaking=busy)
@@ -198,48 +195,47 @@ class Connection:
         if self.up and not leaving:
             self._handler.on_turn()
         self._send_acks(client)
-        more |= self._write(client)
         client.loop_misc()
-        _gather(client, False)
+        more |= self._write(client, stream)
         if self._problem or not client.socket():
-            raise ConnectionError(self._problem or "the connection was lost")
+            raise ConnectionError(self._problem or LOST)
         self._turned.set()
         self._pause = 0 if more else PAUSE if heard and not busy else None
 
-    def _read(self, client: paho.Client, selector: selectors.BaseSelector) -> bool:
+    def _read(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to read."""
-        deadline, read = monotonic() + SLICE, client.loop_read
-        while monotonic() < deadline:
-            before = self._heard
-            if read() or self._problem:
-                return False
-            if self._heard == before:  # paho does not say whether it read anything
-                sock = client.socket()
-                if not sock or not (selector.select(0) or (isinstance(sock, ssl.SSLSocket) and sock.pending())):
-                    return False
-        return True
+        deadline, read, stream.dry = monotonic() + SLICE, client.loop_read, False
+        while not (read() or stream.dry or self._problem):
+            if monotonic() > deadline:
+                return True
+        return False
 
-    def _write(self, client: paho.Client) -> bool:
+    def _write(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to write."""
         if client.want_write():
             client.loop_write()
-        return self.queue.write(client, monotonic() + SLICE)
+        more = self.queue.write(client, monotonic() + SLICE)
+        try:
+            stream.flush()
+        except OSError:
+            self.drop(LOST if self._accepted else HUNG_UP)
+        return more
 
-    async def _rest(self, client: paho.Client, sock: socket.socket) -> None:
+    async def _rest(self, client: paho.Client, stream: Stream) -> None:
         if self._pause is not None:
             return await asyncio.sleep(self._pause)
-        descriptor, writing = sock.fileno(), client.want_write()
-        loop = asyncio.get_running_loop()
+        descriptor, loop = stream.fileno(), asyncio.get_running_loop()
         timer = loop.call_later(self.lag.until_probe, self._wake.set)
         loop.add_reader(descriptor, self._wake.set)
-        if writing:
+        if writing := bool(stream.unsent) or client.want_write():
             loop.add_writer(descriptor, self._wake.set)
         try:
             await self._wake.wait()
         finally:
             timer.cancel()
             loop.remove_reader(descriptor)
-            loop.remove_writer(descriptor)
+            if writing:
+                loop.remove_writer(descriptor)
         return None
 
     def _come_up(self) -> None:
@@ -297,11 +293,4 @@ class Connection:
         if flags.is_disconnect_packet_from_server:
             self.drop(f"the broker ended the connection: {code}")
         elif not self._accepted:
-            self.drop("the broker hung up; check whether this port wants TLS (mqtts://) or a client certificate")
-
-
-def _gather(client: paho.Client, gather: bool) -> None:
-    """Let TCP join a turn's small packets, and then flush; left to itself it holds the last of them for 40 ms."""
-    if isinstance(sock := client.socket(), socket.socket):
-        with suppress(OSError):  # a broken socket shows at the next read
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, not gather)
+            self.drop(HUNG_UP)

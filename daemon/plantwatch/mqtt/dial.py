@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import threading
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -15,10 +15,12 @@ from plantwatch.link import Context
 from plantwatch.mqtt.client_id import client_id
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSettings, address, tls_context
+from plantwatch.mqtt.stream import Buffering
 from plantwatch.passwords import read_password
 from plantwatch.times import SECOND
 
 SESSION_EXPIRY = 90 * 24 * 3600  # seconds for which an MQTT 5 broker keeps a persistent session
+HUNG_UP = "the broker hung up; check whether this port wants TLS (mqtts://) or a client certificate"
 
 
 class Dialer:
@@ -29,7 +31,7 @@ class Dialer:
         self._id = ""
 
     async def dial(self, will: Outgoing | None) -> paho.Client:
-        """A client that has sent CONNECT. Raises ConnectionError with the cause and the next step."""
+        """A client whose socket is a `Stream`, with CONNECT in it. Raises ConnectionError with the cause and the next step."""
         self._id = self._id or client_id(self._settings, self._context, self._name, persistent=self._persistent)
         done: Future[paho.Client] = Future()
         done.set_running_or_notify_cancel()
@@ -58,8 +60,7 @@ class Dialer:
         client.max_inflight_messages = 0  # SendQueue keeps the window; paho's costs a scan for each acknowledgement
         if settings.username:
             client.username_pw_set(settings.username, self._password)
-        if self._tls:
-            client.tls_set_context(self._tls)
+        client.tls_set_context(cast(ssl.SSLContext, Buffering(self._tls)))
         if will:
             client.will_set(*will)
         options: dict[str, Any] = {}
@@ -79,5 +80,5 @@ def _explain(error: Exception) -> str:
         remedy = 'set "ca" to the certificate that signed it, and use a host name that it lists'
         return f"the broker's certificate is not trusted ({error.verify_message}); {remedy}"
     if isinstance(error, ssl.SSLError | ConnectionResetError):
-        return "the broker hung up; check whether this port wants TLS (mqtts://) or a client certificate"
+        return HUNG_UP
     return f"cannot connect ({getattr(error, 'strerror', None) or error}); check the url and that the broker is running"
