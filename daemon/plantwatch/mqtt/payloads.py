@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
 
 from plantwatch.config_lines import printable
 from plantwatch.errors import suggest
@@ -23,8 +23,10 @@ MAX_BYTES = 4 << 20
 MISSING: Any = object()
 _NONE: Set[int] = frozenset()
 
-AddRow = Callable[["array[int]", Iterable[float], int, int], None]  # indexes, values, time (0 for none), status
-_Row = tuple[int, int, list[int], list[float]]  # time, status, indexes, values
+_decode = msgspec.json.Decoder().decode
+
+AddRow = Callable[["array[int]", bytes, int, int], None]  # indexes, doubles, time (0 for none), status
+_Stamp = tuple[int, int]  # time, status
 
 
 class Unmatched(Malformed):
@@ -47,10 +49,20 @@ class Shape:
     timed: bool  # False: the times only order the records of one message, and need not be readable
 
 
+@dataclass(frozen=True, slots=True)
+class _Fields:
+    """What is wanted of the records with one tag."""
+
+    places: list[int]  # among the reader's signals
+    names: list[str]
+    get: Callable[[Any], Any]  # a record's values under these names
+    pack: Callable[..., bytes]
+
+
 class Reader:
     """Reads the messages of one topic."""
 
-    __slots__ = "_decode", "_fields", "_problems", "_quality", "_shape", "_unseen", "indexes"
+    __slots__ = "_problems", "_quality", "_shape", "_tagged", "_unseen", "_untagged", "indexes"
 
     def __init__(
         self, shape: Shape, signals: Sequence[tuple[int, str | None, str | None]], problems: dict[int, str]
@@ -60,7 +72,7 @@ class Reader:
         self._unseen: Set[int] | None = None  # made at the first message
         self._shape = shape
         self.indexes = array("i", [index for index, _, _ in signals])
-        self._fields, self._quality, self._decode = _layout(shape, tuple(each[1:] for each in signals))
+        self._untagged, self._tagged, self._quality = _layout(shape, tuple(each[1:] for each in signals))
 
     def read(self, payload: bytes | bytearray, add: AddRow) -> None:
         """Add the samples, oldest first. Raises Malformed for whatever is unreadable, after adding the rest."""
@@ -69,21 +81,21 @@ class Reader:
         if self._unseen is not _NONE:
             self._unseen = self._unseen or set(self.indexes)
             add = partial(self._add_seen, self._unseen, add)
-        try:
-            flat = self._decode and self._decode(payload)
-        except (ValueError, RecursionError):
-            flat = None
-        if flat is None:
-            self._read_records(parse(payload), add)
-        elif type(flat) is float:
-            add(self.indexes, (flat,), 0, 0)
-        else:
-            values, time, quality, shape = astuple(flat)[:-2], flat.time, flat.quality, self._shape
-            time = source_time(time, shape.zone) if time and shape.timed else 0
-            add(self.indexes, values, time, 0 if quality is None else status(quality, shape.codes))
+        if not self._shape.timed:
+            add = partial(_add_untimed, add)
+        document = parse(payload)
+        if self._shape.records or type(document) is list:
+            self._read_list(document, add)
+        elif type(document) is dict:
+            if not self._read_record(document, 0, 0, add):
+                self._complain(document)
+        elif not (found := self._read_record({self._shape.value: document}, 0, 0, add)) or (
+            type(document) is str and math.isnan(number(document))
+        ):
+            raise Malformed(f"{document!r:.60} is not {'a number' if found else 'a JSON object'}")
 
     def _add_seen(
-        self, unseen: Set[int], add: AddRow, indexes: "array[int]", values: Iterable[float], time: int, status: int
+        self, unseen: Set[int], add: AddRow, indexes: "array[int]", values: bytes, time: int, status: int
     ) -> None:
         unseen -= set(indexes)
         self._unseen = unseen or _NONE
@@ -91,43 +103,52 @@ class Reader:
             self._problems.pop(index, None)
         add(indexes, values, time, status)
 
-    def _read_records(self, document: Any, add: AddRow) -> None:
-        shape = self._shape
-        time, worst = 0, 0
+    def _read_list(self, document: Any, add: AddRow) -> None:
+        shape, time, worst = self._shape, 0, 0
         if shape.records:
             time, worst = self._stamp(document, time, worst)
             document = find(document, shape.records)
             if not isinstance(document, list):
                 raise Malformed(f'there is no list "{shape.records}"')
-        rows: list[_Row] = []
-        problem = None
-        listed = isinstance(document, list) and all(isinstance(each, dict | list) for each in document[:1])
+        listed = all(isinstance(each, dict | list) for each in document[:1])
         records = [_as_object(each, shape.value) for each in (document if listed else [document])]
+        rows: list[Any] = []
+        keep, problem = lambda *row: rows.append(row), None
         for record in records:
             try:
-                rows += self._rows(record, time, worst)
+                self._read_record(record, time, worst, keep)
             except Malformed as error:
                 problem = error
-        for time, worst, indexes, values in sorted(rows, key=itemgetter(0)):
-            add(array("i", indexes), values, time if shape.timed else 0, worst)
+        for row in sorted(rows, key=itemgetter(2)):
+            add(*row)
         if problem:
             raise problem
-        if isinstance(document, dict | list):
-            if records and not rows and None in self._fields:
-                raise Unmatched(_no_field(self._fields[None][0][1], records[0]))
-        elif not rows or (isinstance(document, str) and math.isnan(number(document))):
-            raise Malformed(f"{document!r:.60} is not {'a number' if rows else 'a JSON object'}")
+        if records and not rows:
+            self._complain(records[0])
 
-    def _rows(self, record: dict[str, Any], time: int, worst: int) -> list[_Row]:
-        fields = self._fields.get(None, [])
-        if len(self._fields) > bool(fields):
+    def _read_record(self, record: dict[str, Any], time: int, worst: int, add: AddRow) -> bool:
+        """False if it holds nothing that we want."""
+        fields = self._untagged
+        if self._tagged:
             if (tag := find(record, self._shape.tag)) is MISSING and not fields:
                 raise Malformed(f'a record has no field "{self._shape.tag}"; set tag_field')
-            fields = fields + self._fields.get(str(tag), []) if isinstance(tag, str | int) else fields
-        rows: dict[tuple[int, int], tuple[list[int], list[float]]] = {}
-        outer = self._stamp(record, time, worst) if fields else (time, worst)
-        for place, name in fields:
-            index, stamp, value = self.indexes[place], outer, record.get(name, MISSING)
+            fields = self._tagged.get(str(tag), fields) if isinstance(tag, str | int) else fields
+        if not fields:
+            return False
+        time, worst = self._stamp(record, time, worst)
+        indexes = array("i", map(self.indexes.__getitem__, fields.places)) if self._tagged else self.indexes
+        try:
+            values = fields.pack(*fields.get(record))
+        except (KeyError, struct.error):
+            return self._dig(record, zip(indexes, fields.names, strict=True), (time, worst), add)
+        add(indexes, values, time, worst)
+        return True
+
+    def _dig(self, record: dict[str, Any], wanted: Iterable[tuple[int, str]], outer: _Stamp, add: AddRow) -> bool:
+        """Some value is nested, left out or no plain number."""
+        rows: dict[_Stamp, tuple[list[int], list[float]]] = {}
+        for index, name in wanted:
+            stamp, value = outer, record.get(name, MISSING)
             if value is MISSING or isinstance(value, dict):
                 for value in descend(record, name):  # an inner object may have a time and a quality of its own
                     stamp = self._stamp(value, *stamp)
@@ -139,9 +160,16 @@ class Reader:
                 values.append(number(value))
             elif self._unseen and index in self._unseen and index not in self._problems:
                 self._problems[index] = _no_field(name, record)
-        return [(*stamp, *row) for stamp, row in rows.items()]
+        for stamp, (indexes, values) in sorted(rows.items()):
+            add(array("i", indexes), array("d", values).tobytes(), *stamp)
+        return bool(rows)
 
-    def _stamp(self, record: Any, time: int, worst: int) -> tuple[int, int]:
+    def _complain(self, record: dict[str, Any]) -> None:
+        """A message may well lack our tags, but not all of our fields."""
+        if self._untagged:
+            raise Unmatched(_no_field(self._untagged.names[0], record))
+
+    def _stamp(self, record: Any, time: int, worst: int) -> _Stamp:
         """The record's own time, else the one given, and the worse of the two statuses."""
         if isinstance(record, dict):
             if self._quality and (quality := find(record, self._quality)) is not MISSING:
@@ -157,6 +185,10 @@ class Reader:
 
 def parse(payload: bytes | bytearray) -> Any:
     """JSON, with the NaN and Infinity that many publishers write; or a short text, such as `+12.5` or `Bad`."""
+    try:
+        return _decode(payload)
+    except (ValueError, RecursionError):
+        pass
     try:
         text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
         return json.loads(text)
@@ -194,6 +226,10 @@ def find(record: Any, path: str) -> Any:
     return value
 
 
+def _add_untimed(add: AddRow, indexes: "array[int]", values: bytes, _: int, status: int) -> None:
+    add(indexes, values, 0, status)
+
+
 def _no_field(name: str, record: dict[str, Any]) -> str:
     return printable(f'there is no field "{name}"; {suggest(name, islice(record, 1000))}'[:500])
 
@@ -207,26 +243,19 @@ def _as_object(record: Any, value_field: str) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _layout(
     shape: Shape, signals: tuple[tuple[str | None, str | None], ...]
-) -> tuple[dict[str | None, list[tuple[int, str]]], str, Callable[[Any], Any] | None]:
-    """What readers of like topics share: each tag's fields with their places, the quality field, and a decoder."""
-    names = tuple(field or shape.value for _, field in signals)
-    fields: dict[str | None, list[tuple[int, str]]] = {}
+) -> tuple[_Fields | None, dict[str, _Fields], str]:
+    """What readers of like topics share: the fields of any record, those of each tag, and the quality field."""
+    names = [field or shape.value for _, field in signals]
+    by_tag: dict[str | None, list[int]] = {}
     for place, (tag, _) in enumerate(signals):
-        fields.setdefault(tag, []).append((place, names[place]))
+        by_tag.setdefault(tag, []).append(place)
+    common = by_tag.pop(None, [])
+
+    def fields(places: list[int]) -> _Fields:
+        own = [names[place] for place in places]
+        get = itemgetter(*own) if len(own) > 1 else lambda record: (record[own[0]],)
+        return _Fields(places, own, get, struct.Struct(f"{len(own)}d").pack)
+
+    tagged = {str(tag): fields(common + places) for tag, places in by_tag.items()}
     quality = "" if shape.quality in names else shape.quality  # steam has a quality too
-    flat = list(fields) == [None] and not shape.records
-    return fields, quality, _flat_decoder(names, shape.time, quality, names == (shape.value,)) if flat else None
-
-
-def _flat_decoder(names: tuple[str, ...], time: str, quality: str, bare: bool) -> Callable[[Any], Any] | None:
-    """Decodes the usual message, one object with a number under every name, and refuses any other."""
-    keys = [*names, time, quality]
-    if len(set(keys)) < len(keys) or "." in time + quality or not all(key.isprintable() for key in keys):
-        return None
-    if any('"' in key or "\\" in key for key in keys):  # a Struct cannot have these
-        return None
-    numbers = [f"f{n}" for n in range(len(names))]
-    fields: list[Any] = [*((each, float | bool) for each in numbers), ("time", Any, None), ("quality", Any, None)]
-    rename = dict(zip([*numbers, "time", "quality"], keys, strict=True))
-    flat = msgspec.defstruct("Flat", fields, rename=rename, gc=False)
-    return msgspec.json.Decoder(flat | float if bare else flat).decode
+    return fields(common) if common else None, tagged, quality

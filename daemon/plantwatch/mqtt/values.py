@@ -25,22 +25,19 @@ def source_time(value: Any, zone: tzinfo) -> int:
     """Nanoseconds from ISO 8601, or from an epoch in s, ms, µs or ns. 0 stands for none, as do times before 1970."""
     if not value:
         return 0
-    epoch = value
-    if isinstance(value, str):
-        try:
-            if value[4:5] == "-" or "T" in value:
-                moment = datetime.fromisoformat(value)
-                return _clamp(round((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp() * 1e6))
-            epoch = float(value)
-        except (ValueError, OverflowError):
-            pass
-    if type(epoch) not in (int, float) or not -1e30 < epoch < 1e30:
-        raise Malformed(f'the time {value!r:.60} is neither ISO 8601 nor an epoch; set time = "arrival" to ignore it')
-    return _clamp(round(epoch * (10**6 if epoch < 1e11 else 1000 if epoch < 1e14 else 1 if epoch < 1e17 else 1e-3)))
-
-
-def _clamp(microseconds: int) -> int:
-    time = microseconds * 1000
+    try:
+        if type(value) is str and (value[4:5] == "-" or "T" in value):
+            moment = datetime.fromisoformat(value)
+            microseconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp() * 1e6
+        else:
+            epoch = float(value) if type(value) is str else value
+            if type(epoch) not in (int, float) or not -1e30 < epoch < 1e30:
+                raise ValueError
+            microseconds = epoch * (10**6 if epoch < 1e11 else 1000 if epoch < 1e14 else 1 if epoch < 1e17 else 1e-3)
+    except (ValueError, OverflowError):
+        problem = f'the time {value!r:.60} is neither ISO 8601 nor an epoch; set time = "arrival" to ignore it'
+        raise Malformed(problem) from None
+    time: int = round(microseconds) * 1000
     return 0 if time < 0 else time if time < LATEST else LATEST
 
 

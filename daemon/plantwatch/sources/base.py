@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -105,13 +105,10 @@ class Inbox(Link):
         self._start_rows()
         self.mark(range(size), Status.LINK_DOWN)
 
-    def add_row(self, indexes: "array[int]", values: Iterable[float], time: int = 0, status: int = 0) -> None:
-        """Samples with one time and status, such as a message's fields. `indexes` is an `array("i")`, made once.
-
-        A value that is not a number raises TypeError, and nothing is added.
-        """
+    def add_row(self, indexes: "array[int]", values: bytes, time: int = 0, status: int = 0) -> None:
+        """Samples with one time and status, such as a message's fields. `values` are packed doubles."""
         if len(self._values) + self._waiting < MAX_WAITING:
-            self._values.fromlist(list(values))
+            self._values.frombytes(values)
             self._indexes += indexes
             self._rows += (len(indexes), time, self._now(), status)
         else:

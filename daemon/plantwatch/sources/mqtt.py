@@ -3,10 +3,11 @@
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import partial
+from itertools import compress
 from time import monotonic
 
 import numpy as np
@@ -154,14 +155,13 @@ class MqttSource(Handler):
         return self._by_topic.setdefault(topic, routes[0] if len(routes) == 1 else merged)
 
     def _add_with_care(
-        self, age: int, retained: bool, indexes: "array[int]", values: Iterable[float], time: int, status: int
+        self, age: int, retained: bool, indexes: "array[int]", values: bytes, time: int, status: int
     ) -> None:
         if retained and not time:
             # It may be years old. It counts only where values never expire and something proves the publisher alive.
-            kept = [(i, value) for i, value in zip(indexes, values, strict=True) if self._proofs and self._lasting[i]]
-            if not kept:
+            if not (self._proofs and (kept := self._lasting[indexes]).any()):
                 return self._inbox.count("retained")
-            indexes, values = array("i", [i for i, _ in kept]), [value for _, value in kept]
+            indexes, values = array("i", compress(indexes, kept)), np.frombuffer(values)[kept].tobytes()
         if (age and not time) or (retained and not self._holds.known[indexes].any()):
             status |= FIRST
         self._inbox.add_row(indexes, values, time or -age, status)

@@ -24,6 +24,7 @@ def read(payload, *fields, tags=(), rows=None, **shape):
     signals = [(None, field) for field in fields] + [(tag, None) for tag in tags]
 
     def add(indexes, values, time, status):
+        values = memoryview(values).cast("d")
         rows.extend((i, None if math.isnan(v) else v, time, status) for i, v in zip(indexes, values, strict=True))
 
     reader = Reader(Shape(**SHAPE | shape), [(index, *each) for index, each in enumerate(signals)], {})
