@@ -17,6 +17,7 @@ from plantwatch.mqtt.connection import Connection, Handler
 from plantwatch.mqtt.payloads import MAX_BYTES, parse
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSourceSettings
+from plantwatch.mqtt.spb_columns import Columns
 from plantwatch.mqtt.topics import check_topic
 from plantwatch.mqtt.values import number
 
@@ -114,15 +115,15 @@ class _Listener(Handler):
             _, group, kind, *rest = message.topic.split("/")
             if kind in ("NBIRTH", "DBIRTH", "NDATA", "DDATA"):
                 self.notes['Lines with a metric need a source of kind = "sparkplug"'] = None
-                for name, metric in _metrics(spb.decode(message.payload).metrics):
+                found = list(_metrics(spb.decode(message.payload).metrics))
+                for (name, metric), value in zip(found, _numbers([metric for _, metric in found]), strict=True):
+                    own = name == "bdSeq" or name.startswith(("Node Control/", "Device Control/"))
                     if not name:
                         self.notes["Sparkplug metrics sent by alias are listed only if their birth is heard"] = None
-                    elif name != "bdSeq" and not name.startswith(("Node Control/", "Device Control/")):
-                        value = spb.number_of(metric, metric.datatype)
-                        if metric.is_null or not math.isnan(value):
-                            unit = spb.read_properties(metric.properties).get("engUnit")
-                            shown = f"{value:g}" + (f" {unit}" if unit else "")
-                            yield {"node": "/".join([group, *rest]), "metric": name}, shown
+                    elif not own and (metric.is_null or not math.isnan(value)):
+                        unit = spb.read_properties(metric.properties).get("engUnit")
+                        shown = f"{value:g}" + (f" {unit}" if unit else "")
+                        yield {"node": "/".join([group, *rest]), "metric": name}, shown
 
 
 def _is_records(value: Any) -> bool:
@@ -146,3 +147,8 @@ def _metrics(metrics: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield metric.name and f"{prefix}{metric.name}", metric
         elif not metric.template_value.is_definition:
             yield from _metrics(metric.template_value.metrics, f"{prefix}{metric.name}/")
+
+
+def _numbers(metrics: list[Any]) -> list[float]:
+    columns = Columns([spb.Envelope(metrics=[each.SerializeToString() for each in metrics])])
+    return list(columns.numbers(columns.filled("datatype")))

@@ -31,7 +31,7 @@ class Dialer:
         self._id = ""
 
     async def dial(self, will: Outgoing | None) -> paho.Client:
-        """A client whose socket is a `Stream`, with CONNECT in it. Raises ConnectionError with the cause and the next step."""
+        """A client with CONNECT in its `Stream`. Raises ConnectionError with the cause and the next step."""
         self._id = self._id or client_id(self._settings, self._context, self._name, persistent=self._persistent)
         done: Future[paho.Client] = Future()
         done.set_running_or_notify_cancel()

@@ -25,9 +25,9 @@ class Holds:
         if self._any_doubted:
             self._mark(indexes[self._doubted[indexes]], Status.LINK_DOUBTED)
 
-    def forget(self, indexes: Any) -> None:
+    def forget(self, indexes: Any, arrival: int = 0) -> None:
         self.known[indexes] = False
-        self._mark(indexes, Status.LINK_DOWN)
+        self._mark(indexes, Status.LINK_DOWN, arrival)
 
     def doubt(self, doubted: NDArray[np.bool_]) -> None:
         """These, and no others, are in doubt from now on."""
@@ -39,6 +39,6 @@ class Holds:
         """Call after something else has marked every signal as up."""
         self._mark(np.flatnonzero(self._doubted | ~self.known), Status.LINK_DOUBTED)
 
-    def _mark(self, indexes: Any, event: Status) -> None:
+    def _mark(self, indexes: Any, event: Status, arrival: int = 0) -> None:
         if len(indexes):
-            self._inbox.mark(indexes, event)
+            self._inbox.mark(indexes, event, arrival)

@@ -1,9 +1,10 @@
 """The Sparkplug B 3.0 payload, as far as we use it. Protobuf skips the fields that are left out."""
 
 import zlib
+from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
@@ -11,7 +12,7 @@ from google.protobuf.message import DecodeError
 from plantwatch.errors import UserError
 from plantwatch.mqtt.connection import Malformed
 from plantwatch.mqtt.topics import check_topic
-from plantwatch.mqtt.values import number, status
+from plantwatch.mqtt.values import status
 
 NAMESPACE = "spBv1.0"
 REBIRTH = "Node Control/Rebirth"
@@ -31,7 +32,7 @@ class Type(IntEnum):
     DOUBLE_ARRAY = 31
 
 
-# Message -> field -> number and type. `[]` repeats, and the fields that end in `_value` exclude one another.
+# Message -> field -> number and type. `[]` repeats, and single fields that end in `_value` exclude one another.
 # Built at import, so that no generated code ties us to one version of protobuf.
 _SCHEMA = {
     "Payload": {
@@ -67,6 +68,13 @@ _SCHEMA = {
         "string_value": (8, "string"),
     },
 }
+# Other readings of the same bytes, for `spb_columns`. A template keeps its metrics where a payload does.
+_SCHEMA["Envelope"] = _SCHEMA["Payload"] | {"metrics": (2, "bytes[]")}
+_SCHEMA["Bag"] = {"envelopes": (1, "Envelope[]")}  # they share its memory, which is much cheaper than their own
+_SCHEMA["Fields"] = {
+    key: (position, {"bool": "uint64", "Template": "bytes"}.get(kind, kind) + "[]")
+    for key, (position, kind) in _SCHEMA["Metric"].items()
+}
 
 
 def _pool() -> Any:
@@ -74,6 +82,8 @@ def _pool() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="sparkplug_b.proto", syntax="proto2")
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
+        if name in ("Metric", "PropertyValue"):
+            message.oneof_decl.add(name="value")
         for key, (position, written) in fields.items():
             kind = written.removesuffix("[]")
             label = kinds.LABEL_OPTIONAL if kind == written else kinds.LABEL_REPEATED
@@ -82,54 +92,51 @@ def _pool() -> Any:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-            if key.endswith("_value"):
+            if message.oneof_decl and key.endswith("_value"):
                 field.oneof_index = 0
-        if "int_value" in fields:
-            message.oneof_decl.add(name="value")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool
 
 
 _POOL = _pool()
-Payload: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Payload"))
-_PropertySet: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("PropertySet"))
+Payload, Envelope, Bag, Fields, _PropertySet = (
+    cast(Any, message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name)))
+    for name in ("Payload", "Envelope", "Bag", "Fields", "PropertySet")
+)
 
 
 def decode(data: bytes | bytearray) -> Any:
-    try:
-        payload = _parse(data)
-        if payload.uuid == "SPBV1.0_COMPRESSED":
-            inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # DEFLATE or GZIP, by the header
-            payload = _parse(inflater.decompress(payload.body, MAX_BYTES + 1))
-            if not inflater.eof:
-                raise Malformed("the compressed payload is cut short")
-    except (DecodeError, zlib.error) as error:
-        raise Malformed(f"the payload is not Sparkplug B: {error}") from None
-    return payload
+    return unwrap(data, Payload)[0]
 
 
-def _parse(data: bytes | bytearray) -> Any:
-    if len(data) > MAX_BYTES:
+def unwrap(data: bytes | bytearray, new: Callable[[], Any]) -> tuple[Any, int]:
+    """The payload and its size once decompressed. `new` makes a Payload, or an Envelope, whose metrics stay encoded."""
+    payload = parse(data, new())
+    if payload.uuid == "SPBV1.0_COMPRESSED":
+        inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # DEFLATE or GZIP, by the header
+        try:
+            payload = parse(data := inflater.decompress(payload.body, MAX_BYTES + 1), new())
+        except zlib.error as error:
+            raise Malformed(f"the payload cannot be decompressed: {error}") from None
+        if not inflater.eof:
+            raise Malformed("the compressed payload is cut short")
+    return payload, len(data)
+
+
+def parse(data: bytes | bytearray, message: Any, limit: float = MAX_BYTES) -> Any:
+    if len(data) > limit:
         raise Malformed(f"the payload is larger than the limit of {MAX_BYTES >> 20} MB")
-    return Payload.FromString(bytes(data))
+    try:
+        message.MergeFromString(data)
+    except DecodeError as error:
+        raise Malformed(f"the payload is not Sparkplug B: {error}") from None
+    return message
 
 
 def value_of(holder: Any) -> Any:
     """The value of a metric or a property, as it was sent: a negative integer is still unsigned."""
     return getattr(holder, field) if (field := holder.WhichOneof("value")) else None
-
-
-def number_of(metric: Any, datatype: int) -> float:
-    """NaN for null, and for whatever is no number."""
-    field = metric.WhichOneof("value")
-    value = getattr(metric, field) if field and not metric.is_null else None
-    if type(value) is float:
-        return value
-    if type(value) is int and Type.INT8 <= datatype <= Type.INT64:
-        half = 1 << (4 << datatype) - 1  # publishers differ on whether they extend the sign to the field's width
-        value = (value + half) % (2 * half) - half
-    return number(None if type(value) is bytes else value)
 
 
 def read_properties(data: bytes) -> dict[str, Any]:

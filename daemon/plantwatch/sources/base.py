@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -99,6 +99,7 @@ class Inbox(Link):
         self.advice: str | None = None  # the settings that would suit its timing, while samples miss their ticks
         self.problems: dict[int, str] = {}  # by index: what is wrong with one signal, such as an unknown node
         self.labs: list[LabResult] = []  # append only what is safely stored
+        self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
         self._batches: list[Samples] = []
         self._waiting = 0
         self._lost = np.zeros(size, bool)
@@ -114,17 +115,17 @@ class Inbox(Link):
         else:
             self._drop(indexes)
 
-    def add(self, indexes: Any, values: Any, times: Any = 0, statuses: Any = 0) -> None:
+    def add(self, indexes: Any, values: Any, times: Any = 0, statuses: Any = 0, arrivals: Any = None) -> None:
         """Samples as columns: lists or arrays of one length, or single values. Oldest first."""
-        batch = Samples.of(indexes, times, self._now(), values, statuses)
+        batch = Samples.of(indexes, times, self._now() if arrivals is None else arrivals, values, statuses)
         if self._waiting < MAX_WAITING:
             self._append(batch)
         else:
             self._drop(batch.channel)
 
-    def mark(self, indexes: Any, event: Status) -> None:
+    def mark(self, indexes: Any, event: Status, arrival: int = 0) -> None:
         """LINK_DOWN or LINK_UP for some signals, as when one publisher is declared dead."""
-        self._append(Samples.of(indexes, 0, self._now(), np.nan, event))
+        self._append(Samples.of(indexes, 0, arrival or self._now(), np.nan, event))
 
     def set_up(self) -> None:
         """The link is proven. On-change signals stay `link_down` until their first value of the session."""
@@ -133,11 +134,13 @@ class Inbox(Link):
         super().set_up()
 
     def set_down(self, detail: str) -> None:
+        self.flush()
         self.mark(range(self.size), Status.LINK_DOWN)
         super().set_down(detail)
 
     def drain(self) -> Samples | None:
         """What has come since the last call, with the source's indexes for channels."""
+        self.flush()
         self._end_rows()
         if self._waiting >= MAX_WAITING:  # a lost sample must not leave the one before it standing as good
             self._append(Samples.of(np.flatnonzero(self._lost), 0, self._now(), np.nan, Status.BAD | FIRST))

@@ -1,18 +1,18 @@
 """Samples from Sparkplug B edge nodes. We only listen, unless `rebirth` lets us ask for their births."""
 
 import math
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from time import monotonic
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from paho.mqtt.client import MQTTMessage
 
 from plantwatch.assets import Signal, for_asset
 from plantwatch.config_lines import printable
-from plantwatch.engine.log import FIRST
+from plantwatch.engine.log import FIRST, take
 from plantwatch.errors import UserError, suggest
 from plantwatch.link import Context
 from plantwatch.mqtt import spb
@@ -20,14 +20,13 @@ from plantwatch.mqtt.connection import Connection, Handler, Malformed
 from plantwatch.mqtt.holds import Holds
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSourceSettings
-from plantwatch.mqtt.values import LATEST
+from plantwatch.mqtt.spb_samples import Parcel, Reader, Table
 from plantwatch.sources.base import Binding, Inbox
 from plantwatch.times import MILLISECOND, SECOND
 
 REBIRTH_INTERVAL = 10.0  # seconds between requests to one node
-
-# A metric's name or alias -> its first signal; or, for a template, the table of its members.
-Table = dict[str | int, "int | Table"]
+BATCH_BYTES = 1 << 19  # of payloads that are read together, unless a tick comes first
+_ALIKE = {"NDATA": "DATA", "DDATA": "DATA", "NCMD": "CMD", "DCMD": "CMD"}
 
 
 class SparkplugSettings(BrokerSourceSettings, frozen=True, kw_only=True):
@@ -70,6 +69,7 @@ class _Node:
     seq: int | None = None
     session: int | None = None  # bdSeq
     asked: float = -math.inf
+    waiting: bool = False  # a parcel of its own is yet to be read
 
 
 class SparkplugSource(Handler):
@@ -79,7 +79,6 @@ class SparkplugSource(Handler):
         self._settings, self._inbox, self._clock = settings, inbox, context.clock
         self._nodes: dict[tuple[str, str], _Node] = {}
         self._twin = np.full(len(bindings), -1)  # by signal: the next that reads the same metric
-        self._types = [0] * len(bindings)  # by a metric's first signal, as its birth gave it
         for index, binding in enumerate(bindings):
             group, name, device_name = _address(binding.signal.node or "", binding.asset)
             node = self._nodes.get((group, name)) or self._nodes.setdefault((group, name), _Node(group, name))
@@ -88,7 +87,12 @@ class SparkplugSource(Handler):
                 self._twin[index] = device.wanted[metric]
             device.wanted[metric] = index
             device.indexes.append(index)
-        self._rows: list[float] = []  # index, value, time in ms (as for the inbox) and status of each sample
+        self._locate = lru_cache(2 * sum(len(node.devices) + 100 for node in self._nodes.values()))(self._parse_topic)
+        self._reader = Reader(len(bindings), timed=settings.time == "source")
+        self._parcels: list[Parcel] = []  # that wait to be read together
+        self._senders: list[_Node] = []
+        self._new, self._bytes = spb.Bag().envelopes.add, 0
+        inbox.flush = self._flush
         self._holds = Holds(inbox)
         self._stalled = False
         self._connection = Connection(settings, inbox, context, self, filters=settings.filters(bindings))
@@ -106,59 +110,76 @@ class SparkplugSource(Handler):
             self._inbox.problems |= dict.fromkeys(unborn, f"no birth has been heard; {self._remedy()}")
 
     def on_message(self, message: MQTTMessage) -> None:
-        _, group, kind, name, *rest = message.topic.split("/", 4)
-        if message.retain or kind in ("NCMD", "DCMD"):  # a retained birth says nothing of the present
-            return None
-        node = self._nodes[group, name]
+        kind, node, device = self._locate(message.topic)
+        if message.retain or kind == "CMD":  # a retained birth says nothing of the present
+            return
+        if self._bytes > BATCH_BYTES:
+            self._flush()
         try:
-            payload = spb.decode(message.payload)
+            if kind == "DATA":
+                self._follow(node, envelope := self._open(message))
+                if device and (table := device.table or self._without_birth(node, device)):
+                    self._queue(node, table, envelope, 0)
+            else:
+                self._on_event(message, kind, node, device)
         except Malformed:
-            self._lose(node.devices.values(), births=kind not in ("NDATA", "DDATA"))
+            self._flush()  # which frees what was read of it
+            self._lose(node, births=kind != "DATA")
             self._ask_rebirth(node)
             raise
-        if kind in ("NBIRTH", "NDEATH"):
-            session = next((spb.value_of(each) for each in payload.metrics if each.name == "bdSeq"), None)
-            if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
-                return self._inbox.count("stale_deaths")  # the will of a connection that has been replaced
-            self._lose(node.devices.values(), births=True, dead=kind == "NDEATH")
-            node.seq, node.session = None, session
-        if kind != "NDEATH" and ((seq := payload.seq) or payload.HasField("seq")):
-            self._follow(node, seq)
-        if device := node.devices.get(rest[0] if rest else ""):
-            if kind in ("DDATA", "NDATA"):
-                self._on_data(node, device, payload)
-            elif kind in ("DBIRTH", "NBIRTH"):
-                self._on_birth(device, payload, message.topic)
-            elif kind == "DDEATH":
-                self._lose([device], births=True, dead=True)
-        return None
 
     def on_turn(self) -> None:
-        self._flush()
-        if self._stalled != self._connection.lag.stalled:
-            self._stalled = not self._stalled
+        stalled = self._connection.lag.stalled
+        if stalled or self._stalled:  # doubt must follow each sample at once
+            self._flush()
+        if stalled != self._stalled:
+            self._stalled = stalled
             self._holds.doubt(np.full(self._inbox.size, self._stalled))
 
     def on_down(self, unsettled: list[Outgoing]) -> None:
-        self._rows = []
+        self._flush()
         self._holds.known[:] = False
         for node in self._nodes.values():
             node.seq, node.session, node.asked = None, None, -math.inf
             for device in node.devices.values():
                 device.table, device.dead = None, False
 
-    def _follow(self, node: _Node, seq: int) -> None:
-        last, node.seq = node.seq, seq
-        if last is not None and seq not in ((last + 1) % 256, last):
-            self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
-            # Any value may have changed. Aliases too, if the sequence went through 0, as it does at a birth.
-            self._lose(node.devices.values(), births=seq < last)
-            self._ask_rebirth(node)
+    def _parse_topic(self, topic: str) -> tuple[str, _Node, _Device | None]:
+        _, group, kind, name, *rest = topic.split("/", 4)
+        node = self._nodes[group, name]
+        return _ALIKE.get(kind, kind), node, node.devices.get(rest[0] if rest else "")
 
-    def _on_birth(self, device: _Device, payload: Any, topic: str) -> None:
+    def _follow(self, node: _Node, payload: Any) -> None:
+        if (seq := payload.seq) or payload.HasField("seq"):
+            last, node.seq = node.seq, seq
+            if last is not None and seq not in ((last + 1) % 256, last):
+                self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
+                # Any value may have changed. Aliases too, if the sequence went through 0, as it does at a birth.
+                self._lose(node, births=seq < last)
+                self._ask_rebirth(node)
+
+    def _on_event(self, message: MQTTMessage, kind: str, node: _Node, device: _Device | None) -> None:
+        payload = spb.decode(message.payload)
+        if kind in ("NBIRTH", "NDEATH"):
+            session = next((spb.value_of(each) for each in payload.metrics if each.name == "bdSeq"), None)
+            if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
+                return self._inbox.count("stale_deaths")  # the will of a connection that has been replaced
+            self._lose(node, births=True, dead=kind == "NDEATH")
+            node.seq, node.session = None, session
+        if kind != "NDEATH":
+            self._follow(node, payload)
+        if device and kind in ("DBIRTH", "NBIRTH"):
+            self._on_birth(node, device, payload, message)
+        elif device and kind == "DDEATH":
+            self._lose(node, device, births=True, dead=True)
+        return None
+
+    def _on_birth(self, node: _Node, device: _Device, payload: Any, message: MQTTMessage) -> None:
+        if node.waiting and device.table:  # they are to be read with the old types
+            self._flush()
         names: set[str] = set()
-        device.table, device.dead = self._learn(payload.metrics, device, names), False
-        self._read(payload.metrics, device.table, payload.timestamp, FIRST)
+        device.table, device.dead = self._reader.learn(payload.metrics, device.wanted, names), False
+        self._queue(node, device.table, self._open(message), FIRST)
         for index in device.indexes:
             self._inbox.problems.pop(index, None)
         if missing := device.wanted.keys() - names:
@@ -166,72 +187,53 @@ class SparkplugSource(Handler):
             self._holds.forget([index for name in missing for index in self._signals(device.wanted[name])])
         for name in missing:
             hint = f"; {suggest(name, names)}" if self._inbox.counts["unmatched"] < 20 else ""  # slow
-            problem = printable(f'{topic} has no metric "{name}"{hint}')
+            problem = printable(f'{message.topic} has no metric "{name}"{hint}')
             self._inbox.problems |= dict.fromkeys(self._signals(device.wanted[name]), problem)
             self._inbox.count("unmatched", problem)
 
-    def _on_data(self, node: _Node, device: _Device, payload: Any) -> None:
-        table = device.table
-        if table is None:
-            self._inbox.count("unborn", f"{node.group}/{node.name}: we missed its birth; {self._remedy()}")
-            self._ask_rebirth(node)
-            if device.dead:
-                return
-            # What carries its own name can be read all the same, except an integer whose sign is unknown.
-            plain = [m for m in payload.metrics if m.name and (m.datatype or not (m.int_value or m.long_value) >> 7)]
-            table = self._learn(plain, device, set())
-        self._read(payload.metrics, table, payload.timestamp, 0)
+    def _without_birth(self, node: _Node, device: _Device) -> Table | None:
+        """What carries its own name can be read all the same."""
+        self._inbox.count("unborn", f"{node.group}/{node.name}: we missed its birth; {self._remedy()}")
+        self._ask_rebirth(node)
+        return None if device.dead else Table(device.wanted, {}, born=False)
 
-    def _learn(self, metrics: Any, device: _Device, names: set[str], prefix: str = "") -> Table:
-        """The table of the wanted metrics. Adds the name of every metric to `names`."""
-        table: Table = {}
-        for metric in metrics:
-            name = f"{prefix}{metric.name}"
-            entry: int | Table | None = None
-            if not metric.HasField("template_value"):
-                names.add(name)
-                if (entry := device.wanted.get(name)) is not None:
-                    self._types[entry] = metric.datatype
-            elif not metric.template_value.is_definition:
-                entry = self._learn(metric.template_value.metrics, device, names, f"{name}/") or None
-            if entry is not None and metric.name:
-                table[sys.intern(metric.name)] = entry
-                if metric.HasField("alias"):
-                    table[metric.alias] = entry
-        return table
+    def _open(self, message: MQTTMessage) -> Any:
+        envelope, size = spb.unwrap(message.payload, self._new)
+        self._bytes += size
+        return envelope
 
-    def _read(self, metrics: Any, table: Table, time: float, flags: int) -> None:
-        rows, timed = self._rows, self._settings.time == "source"
-        age = self._connection.lag.seconds * self._clock.speed * (SECOND / MILLISECOND)
-        for metric in metrics[:]:  # a slice is quicker to walk, and this loop is most of the source's cost
-            if (entry := table.get(metric.alias or -1)) is None:
-                entry = table.get(metric.name or (0 if not metric.alias and metric.HasField("alias") else -1))
-            if entry is None or metric.is_historical:
-                continue
-            when = metric.timestamp or time
-            if type(entry) is not int:
-                self._read(metric.template_value.metrics, cast(Table, entry), when, flags)
-                continue
-            value = (
-                math.nan
-                if metric.is_null
-                else metric.double_value or metric.float_value or spb.number_of(metric, self._types[entry])
-            )
-            quality = flags | spb.status_of(properties) if (properties := metric.properties) else flags
-            if not (when and timed):
-                when, quality = -age, quality | FIRST * (age > 0)
-            rows += entry, value, when, quality
+    def _queue(self, node: _Node, table: Table, envelope: Any, flags: int) -> None:
+        age = int(lag * SECOND) * self._clock.speed if (lag := self._connection.lag.seconds) else 0
+        self._parcels.append((envelope, table, envelope.timestamp, self._clock.now(), age, flags))
+        self._senders.append(node)
+        node.waiting = True
 
     def _flush(self) -> None:
-        rows, self._rows = np.fromiter(self._rows, np.float64, len(self._rows)).reshape(-1, 4), []
-        indexes = rows[:, 0].astype(np.intp)
-        while len(indexes):
-            _, value, time, quality = rows.T
-            times = np.minimum(time, LATEST // MILLISECOND).astype(np.int64) * MILLISECOND
-            self._inbox.add(indexes, value.copy(), times, quality)
-            self._holds.heard(indexes)
-            twins = self._twin[indexes]
-            rows, indexes = rows[twins >= 0], twins[twins >= 0]
+        parcels, senders, self._parcels, self._senders = self._parcels, self._senders, [], []
+        self._new, self._bytes = spb.Bag().envelopes.add, 0
+        for node in senders:
+            node.waiting = False
+        if parcels:
+            self._add(parcels, senders)
+
+    def _add(self, parcels: list[Parcel], senders: list[_Node]) -> None:
+        try:
+            samples = self._reader.read(parcels)
+        except Malformed as error:
+            if half := len(parcels) // 2:  # so that one bad payload costs no other
+                self._add(parcels[:half], senders[:half])
+                return self._add(parcels[half:], senders[half:])
+            node, arrival = senders[0], parcels[0][3]
+            self._inbox.count(error.kind, f"{node.group}/{node.name}: {error}")
+            self._holds.forget([index for device in node.devices.values() for index in device.indexes], arrival)
+            return self._ask_rebirth(node)
+        while len(samples.channel):
+            index, time, arrivals, value, status = samples
+            self._inbox.add(index, value, time, status, arrivals)
+            self._holds.heard(index)
+            twins = self._twin.take(index)
+            samples = take(samples._replace(channel=twins), np.flatnonzero(twins >= 0))
+        return None
 
     def _signals(self, index: int) -> Iterator[int]:
         """All that read a metric, from its first."""
@@ -239,11 +241,12 @@ class SparkplugSource(Handler):
             yield index
             index = self._twin.item(index)
 
-    def _lose(self, devices: Iterable[_Device], *, births: bool, dead: bool | None = None) -> None:
-        """Their signals are `link_down` until each has a new value."""
-        self._flush()
+    def _lose(self, node: _Node, only: _Device | None = None, *, births: bool, dead: bool | None = None) -> None:
+        """The signals of a node, or of one of its devices, are `link_down` until each has a new value."""
+        if node.waiting:
+            self._flush()
         lost: list[int] = []
-        for device in devices:
+        for device in [only] if only else node.devices.values():
             lost += device.indexes
             if births:
                 device.table, device.dead = None, device.dead if dead is None else dead

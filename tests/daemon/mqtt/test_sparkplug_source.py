@@ -133,9 +133,12 @@ async def test_after_lost_messages_no_held_value_is_trusted(tmp_path, broker, se
 
 async def test_without_a_birth_only_what_explains_itself_is_read(tmp_path, settings, say):
     say("DBIRTH", 1, double(1, name="a", alias=1), retain=True)
-    async with source(tmp_path, settings, **signals("a", "b", "c")) as heard:
+    async with source(tmp_path, settings, **signals("a", "b", "c", "motor_amps")) as heard:
         say("DDATA", 50, double(2, alias=1), {"name": "b", "int_value": 0xFFA9}, double(3, name="c"))
-        await heard.shows(c=3, a="down", b="down")
+        say("DDATA", 51, {"name": "motor", "template_value": {"metrics": [double(4, name="amps")]}})
+        say("DDATA", 52, {"name": "c", "datatype": 1, "int_value": 0xFF}, {"name": "c", "int_value": 5})
+        await heard.shows(c=5, a="down", b="down", motor_amps=4)
+        assert heard.values("c") == [3, -1, 5]
 
 
 async def test_a_rebirth_may_swap_aliases_and_drop_a_metric(tmp_path, settings, say, caplog):
@@ -157,6 +160,29 @@ async def test_values_outlast_a_stall_but_not_an_unreadable_message(tmp_path, br
         broker.publish("spBv1.0/Plant/DDATA/Gateway/unit1", b"\xff")
         await heard.shows(a="down")
         assert heard.counts["malformed"] == 1
+
+
+async def test_a_payload_with_a_torn_metric_spoils_only_its_own_node(tmp_path, broker, settings, say):
+    wanted = signals("a", "b") | {"c": {"node": "Plant/Other", "metric": "c"}}
+    torn = spb.Envelope(metrics=[spb.Payload().metrics.add(**double(7, name="a")).SerializeToString()[:-3]])
+    async with source(tmp_path, settings, **wanted) as heard:
+        say("DBIRTH", 1, double(1, name="a"), double(2, name="b"))
+        broker.publish("spBv1.0/Plant/NDATA/Other", spb.Payload(metrics=[double(5, name="c")]).SerializeToString())
+        broker.publish("spBv1.0/Plant/DDATA/Gateway/unit1", torn.SerializeToString())
+        say("DDATA", 2, double(3, name="a"))
+        broker.publish("spBv1.0/Plant/NDATA/Other", spb.Payload(metrics=[double(6, name="c")]).SerializeToString())
+        await until(lambda: heard.counts["unborn"] == 2)  # nothing is drained yet, so all five are read together
+        await heard.shows(a=3, b="down", c=6)
+        assert (heard.values("a"), heard.values("c"), heard.counts["malformed"]) == ([1, 3], [5, 6], 1)
+
+
+async def test_what_came_before_a_lost_connection_does_not_outlive_it(tmp_path, broker, settings, say):
+    async with source(tmp_path, settings, **signals("a")) as heard:
+        say("DDATA", 1, double(1, name="a"))
+        await until(lambda: heard.counts["unborn"])
+        broker.stop()
+        await until(lambda: not heard.inbox.up)
+        assert (heard.values("a"), heard.state("a")) == ([1], "down")
 
 
 def test_limits_of_size_and_nesting():

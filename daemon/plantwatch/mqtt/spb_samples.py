@@ -1,0 +1,119 @@
+"""Sparkplug metrics to samples, many payloads at a time."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plantwatch.engine.log import FIRST, Samples, join, take
+from plantwatch.mqtt import spb
+from plantwatch.mqtt.connection import Malformed
+from plantwatch.mqtt.spb_columns import Columns
+from plantwatch.mqtt.values import LATEST
+from plantwatch.times import MILLISECOND
+
+MAX_DEPTH = 49  # of templates; protobuf allows a birth no more
+
+
+@dataclass(slots=True)
+class Table:
+    """The metrics that we want of a device or template, by name and by alias."""
+
+    signals: dict[Any, int]  # the first signal that reads each
+    templates: dict[Any, "Table"]
+    born: bool = True  # else it holds only our own names, and knows no types
+
+    def members(self, alias: int | None, name: str | None) -> "Table | None":
+        if self.born:
+            return self.templates.get(alias) or self.templates.get(name)
+        prefix = f"{name}/"
+        inner = {key.removeprefix(prefix): each for key, each in self.signals.items() if key.startswith(prefix)}
+        return Table(inner, {}, born=False) if name and inner else None
+
+
+# A payload or a template: its envelope, table, time in ms (0 for none), arrival, least age then, and status flags.
+Parcel = tuple[Any, Table, int, int, int, int]
+
+
+class Reader:
+    def __init__(self, signals: int, *, timed: bool) -> None:
+        self._timed = timed
+        self._types = np.zeros(signals, np.uint32)  # by a metric's first signal, as its birth gave it
+        self._fields: dict[int, Collection[str]] = {}  # by depth: those that the last batch had
+
+    def learn(self, metrics: Any, wanted: Mapping[str, int], names: set[str], prefix: str = "") -> Table:
+        """The table of a birth. Adds the name of every metric to `names`."""
+        table = Table({}, {})
+        for metric in metrics:
+            name = f"{prefix}{metric.name}"
+            keys = [sys.intern(str(metric.name)), *[metric.alias] * metric.HasField("alias")] if metric.name else []
+            if not metric.HasField("template_value"):
+                names.add(name)
+                if (index := wanted.get(name)) is not None:
+                    self._types[index] = metric.datatype
+                    table.signals.update(dict.fromkeys(keys, index))
+            elif not metric.template_value.is_definition:
+                members = self.learn(metric.template_value.metrics, wanted, names, f"{name}/")
+                if members.signals or members.templates:
+                    table.templates.update(dict.fromkeys(keys, members))
+        return table
+
+    def read(self, parcels: Sequence[Parcel], depth: int = 0) -> Samples:
+        """The wanted metrics, with signals for channels and times as the inbox takes them. Raises Malformed."""
+        if depth > MAX_DEPTH:
+            raise Malformed("the payload is nested too deeply")
+        envelopes, tables, *shared = zip(*parcels, strict=True)
+        columns = Columns(envelopes, self._fields.get(depth, ()))
+        self._fields[depth], counts = set(columns.fields), np.array(columns.counts)
+        time, arrival, age, flags = np.array(shared, np.uint64)
+        index, types = self._identify(columns, tables, counts)
+
+        time, (rows, own) = time.repeat(counts), columns["timestamp"]
+        time[rows] = np.where(own, own, time.take(rows))
+        times = np.minimum(time, LATEST // MILLISECOND).view(np.int64) * (MILLISECOND if self._timed else 0)
+        status, (rows, properties) = flags.astype(np.uint8).repeat(counts), columns["properties"]
+        status[rows] |= np.fromiter(map(spb.status_of, properties), np.uint8, len(rows))
+        if age.any():
+            waited = age.view(np.int64).repeat(counts) * (times == 0)
+            times, status = times - waited, status | np.uint8(FIRST) * (waited > 0)
+        samples = Samples(index, times, arrival.view(np.int64).repeat(counts), columns.numbers(types), status)
+        parts = [samples if index.min(initial=0) >= 0 else take(samples, index >= 0)]
+        if "template_value" in columns.fields and (members := list(_members(columns, parcels, time))):
+            parts.append(self.read(members, depth + 1))
+        return join(parts)
+
+    def _identify(self, columns: Columns, tables: Sequence[Table], counts: NDArray[np.intp]) -> tuple[Any, Any]:
+        """The signal of each metric, by its alias or else its name, or -1; and its datatype."""
+        index = np.full(columns.size, -1)
+        signals = np.fromiter([each.signals for each in tables], object, len(tables)).repeat(counts)
+        for field in "alias", "name":
+            rows, keys = columns[field]
+            if field == "name":
+                rows, keys = rows[unknown := index[rows] < 0], keys[unknown]
+            found = map(dict.get, signals.take(rows).tolist(), keys.tolist(), repeat(-1))
+            index[rows] = np.fromiter(found, np.intp, len(rows))
+        index[columns.flagged("is_historical")] = -1
+        types = self._types.take(index)
+        if not all(born := [each.born for each in tables]):
+            unborn, stated = ~np.repeat(born, counts), columns.filled("datatype")
+            types = np.where(unborn, stated, types)
+            large = (columns.filled("int_value") | columns.filled("long_value")) > 127
+            index[unborn & (stated == 0) & large] = -1  # its sign is unknown
+        return index, types
+
+
+def _members(columns: Columns, parcels: Sequence[Parcel], time: NDArray[np.uint64]) -> Iterator[Parcel]:
+    """A parcel for each template that we want something of."""
+    owner, new = np.repeat(np.arange(len(parcels)), columns.counts), spb.Bag().envelopes.add
+    aliases, names, templates = (
+        dict(zip(*(each.tolist() for each in columns[field]), strict=True))
+        for field in ("alias", "name", "template_value")
+    )
+    for row in sorted(templates.keys() - set(columns.flagged("is_historical").tolist())):
+        _, table, _, arrival, age, flags = parcels[owner[row]]
+        if inner := table.members(aliases.get(row), names.get(row)):
+            yield spb.parse(templates[row], new()), inner, time.item(row), arrival, age, flags
