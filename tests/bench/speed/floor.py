@@ -1,6 +1,6 @@
 """The floor: the same traffic in and out through bare paho or asyncua with empty handlers, and the model in batches.
 
-paho is driven as the daemon drives it: drained on a timer, through its public interface.
+paho is driven as the daemon drives it: drained on a timer, through the same buffered socket.
 """
 
 import asyncio
@@ -8,7 +8,6 @@ import gc
 import itertools
 import json
 import select
-import socket
 import sys
 import time
 from pathlib import Path
@@ -17,51 +16,66 @@ import numpy as np
 import onnxruntime
 import paho.mqtt.client as paho
 
-PAUSE, BUSY = 0.05, 10
+from plantwatch.mqtt.connection import BUSY, PAUSE
+from plantwatch.mqtt.stream import Buffering
 
 
 class Client(paho.Client):
     def __init__(self, port):
         super().__init__(paho.CallbackAPIVersion.VERSION2)
         self.heard = 0
-        self.on_message = self.on_publish = self.on_subscribe = self._count
+        self.on_message = self._count
         self.max_inflight_messages_set(0)
+        self.tls_set_context(Buffering(None))
         self.connect("127.0.0.1", port, keepalive=600)
-        select.select([self.socket()], [], [])  # not `loop`, after which every message costs a second system call
-        self.loop_read()
+        self.stream = self.socket()
+        self.flush()
+        select.select([self.stream], [], [])  # not `loop`, after which every message costs a system call
+        self.drain()
 
     def _count(self, *_):
         self.heard += 1
 
     def drain(self):
-        before = None
-        while before != self.heard:
-            before = self.heard
-            self.loop_read()
+        stream, read = self.stream, self.loop_read
+        stream.dry = False
+        while not (read() or stream.dry):
+            pass
+        self.flush()
+
+    def flush(self):
+        self.loop_write()
+        self.stream.flush()
+        while self.want_write() or self.stream.unsent:
+            select.select([], [self.stream], [])
+            self.loop_write()
+            self.stream.flush()
 
     def send(self, topics, payload, qos):
-        self.on_publish = self._count if qos else None
-        self.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, False)
         for topic in topics:
             self.publish(topic, payload, qos, True)
-        self.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        while self.want_write():
-            select.select([], [self.socket()], [])
-            self.loop_write()
+        self.flush()
 
 
 async def hear_mqtt(job):
     client = Client(job["broker"])
     client.subscribe([("plant/#", job["qos"]), ("spBv1.0/#", 0)])
-    print("ready", flush=True)
+    client.flush()
+    ready()
     while True:
         before = client.heard
         client.drain()
         if job["qos"] and client.heard >= before + BUSY:  # the broker holds more until these are acknowledged
-            select.select([client.socket()], [], [], PAUSE)
+            select.select([client.stream], [], [], PAUSE)
             await asyncio.sleep(0)
         else:
             await asyncio.sleep(PAUSE)
+
+
+def ready():
+    gc.freeze()
+    gc.set_threshold(2_000, 50, 50)
+    print("ready", flush=True)
 
 
 async def hear_opcua(job):
@@ -83,9 +97,7 @@ async def hear_opcua(job):
             await client.uaclient.create_monitored_items(
                 ua.CreateMonitoredItemsParameters(granted.SubscriptionId, ua.TimestampsToReturn.Both, some)
             )
-        gc.freeze()
-        gc.set_threshold(2_000, 50, 50)
-        print("ready", flush=True)
+        ready()
         await asyncio.Event().wait()
 
 
