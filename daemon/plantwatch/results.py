@@ -106,8 +106,13 @@ class Results:
         values = self.values[field.name]
         values = values.reshape(self.verdicts.size, *values.shape[2:])
         if field.labels:
-            names = np.array([*field.labels, None], object)[values].tolist()
-            return names if values.ndim == 1 else map(list, map(filter, repeat(None), names))
+            names = np.array([*field.labels, None], object)
+            if values.ndim == 1:
+                return cast(list[Any], names[values].tolist())
+            lists: list[list[str]] = [[]] * len(values)  # most are empty
+            for row in set((values >= 0).nonzero()[0].tolist()):
+                lists[row] = [field.labels[each] for each in values[row].tolist() if each >= 0]
+            return lists
         if field.keys:
             return map(_record(field.keys), *shorten(values.T).tolist())
         return map(np.ndarray.tolist, shorten(values)) if values.ndim > 1 else cast(list[Any], shorten(values).tolist())

@@ -52,6 +52,9 @@ class Handler:
     def on_up(self) -> None:
         """Connected, and every subscription answered. Messages can come before this."""
 
+    def on_read(self, arrival: int, age: int) -> None:
+        """When the next messages were read, and by how much they must be older than that. Both by the clock."""
+
     def on_message(self, message: paho.MQTTMessage) -> None:
         """May raise Malformed."""
 
@@ -83,6 +86,7 @@ class Connection:
         self.refused: list[str] = []  # filters
         self.lag = Lag()
         self.queue = SendQueue(link)
+        self._clock = context.clock
         self._settings, self._link, self._handler = settings, link, handler
         self._filters, self._qos = list(dict.fromkeys(filters)), 1 if persistent else qos
         self._wanted = Filters(self._filters) if persistent and not context.probe else None
@@ -151,7 +155,8 @@ class Connection:
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_unsubscribe = lambda _client, _data, packet_id, *_: self.lag.answer(packet_id)
-        self.lag = Lag()
+        client.on_socket_register_write = lambda *_: None  # so that it leaves the writing to `_write`
+        self.lag, stream.on_read = Lag(), self._stamp
         with closing(stream):
             try:
                 while True:
@@ -178,6 +183,7 @@ class Connection:
             self.lag.ask(client)  # closing can discard what the broker has not read; an answer shows that it has
             await flush()
             client.disconnect()
+            client.loop_write()
 
     def _turn(self, client: paho.Client, stream: Stream, *, leaving: bool = False) -> None:
         self._wake.clear()
@@ -210,10 +216,11 @@ class Connection:
                 return True
         return False
 
+    def _stamp(self) -> None:
+        self._handler.on_read(self._clock.now(), int(self.lag.seconds * SECOND) * self._clock.speed)
+
     def _write(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to write."""
-        if client.want_write():
-            client.loop_write()
         more = self.queue.write(client, monotonic() + SLICE)
         try:
             stream.flush()

@@ -14,6 +14,7 @@ from plantwatch.link import Link
 MAX_MESSAGES = 50_000
 MAX_BYTES = 32 << 20
 WINDOW = 1_000  # unacknowledged messages, unless the broker asks for fewer
+HANDFUL = 25  # messages given to paho between looks at the socket and the time
 
 Outgoing = tuple[str, bytes, int, bool]  # topic, payload, QoS, retain
 
@@ -52,27 +53,27 @@ class SendQueue:
 
     def write(self, client: paho.Client, deadline: float) -> bool:
         """Publish until the socket or the window is full. True if it was the deadline that stopped it."""
-        client.on_publish = None  # while it is set, paho builds its arguments for every QoS 0 message too
-        more = self._write(client, deadline)
+        client.on_publish, late = None, False  # while it is set, paho builds its arguments for QoS 0 messages too
+        while not (client.loop_write() or client.want_write()):
+            count = min(len(self._waiting), self._window - len(self._unacked), HANDFUL)
+            if not count or (late := monotonic() > deadline):
+                break
+            self._publish(client, count)
         if self._unacked:
             client.on_publish = self._on_acknowledged
-        return more
+        return late
 
-    def _write(self, client: paho.Client, deadline: float) -> bool:
-        waiting, unacked = self._waiting, self._unacked
-        while waiting and len(unacked) < self._window and not client.want_write() and client.socket():
-            if monotonic() > deadline:
-                return True
+    def _publish(self, client: paho.Client, count: int) -> None:
+        waiting, max_packet = self._waiting, self._max_packet
+        for place in range(first := self.accepted - len(waiting), first + count):
             topic, payload, qos, retain = message = waiting.popleft()
             self._bytes -= len(payload)
-            if self._max_packet and len(topic.encode()) + len(payload) + 10 > self._max_packet:
+            if max_packet and len(topic.encode()) + len(payload) + 10 > max_packet:
                 self._link.count("refused", f'a message on "{topic}" is larger than the broker allows')
-                continue
-            qos = qos and self._max_qos
-            packet_id = client.publish(topic, payload, qos, retain and self._retains).mid
-            if qos:
-                unacked[packet_id] = self.accepted - len(waiting) - 1, message
-        return False
+            elif qos and self._max_qos:
+                self._unacked[client.publish(topic, payload, qos, retain and self._retains).mid] = place, message
+            else:
+                client.publish(topic, payload, 0, retain and self._retains)
 
     def _on_acknowledged(self, _: Any, __: Any, packet_id: int, code: ReasonCode, ___: Any) -> None:
         _, message = self._unacked.pop(packet_id, (0, None))

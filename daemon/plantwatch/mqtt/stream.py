@@ -6,6 +6,7 @@ paho talks through whatever its TLS context makes of the connection, so that is 
 import io
 import socket
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ class Stream:
     def __init__(self, sock: socket.socket) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # or TCP holds the last packet for 40 ms
         self.dry = False  # the last read found nothing
+        self.on_read: Callable[[], None] = lambda: None  # called when more has come in
         self.unsent = bytearray()
         self._sock, self._read = sock, io.BytesIO().read
         self.fileno, self.setblocking, self.settimeout = sock.fileno, sock.setblocking, sock.settimeout
@@ -52,6 +54,7 @@ class Stream:
         self.dry = True
         self._read = io.BytesIO(self._sock.recv(max(size, SIZE))).read
         self.dry = False
+        self.on_read()
         return self._read(size)
 
 

@@ -1,6 +1,7 @@
 """Results as retained JSON messages, with a status topic and a backfill of what an outage held up."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 from plantwatch.errors import UserError
 from plantwatch.link import Context, Link
@@ -58,8 +59,7 @@ class MqttSink(Handler):
 
     def publish(self, results: Results) -> None:
         if not results.repeat and (topics := self._topics.get(results.group)):
-            qos = self._settings.qos
-            messages = [(topic, each, qos, True) for topic, each in zip(topics, results.payloads, strict=True)]
+            messages = list(zip(topics, results.payloads, repeat(self._settings.qos), repeat(True)))
             if not self._connection.send(messages):
                 self._keep(messages)
 

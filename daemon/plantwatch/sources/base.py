@@ -106,12 +106,12 @@ class Inbox(Link):
         self._start_rows()
         self.mark(range(size), Status.LINK_DOWN)
 
-    def add_row(self, indexes: "array[int]", values: bytes, time: int = 0, status: int = 0) -> None:
+    def add_row(self, arrival: int, indexes: "array[int]", values: bytes, time: int, status: int) -> None:
         """Samples with one time and status, such as a message's fields. `values` are packed doubles."""
         if len(self._values) + self._waiting < MAX_WAITING:
             self._values.frombytes(values)
             self._indexes += indexes
-            self._rows += (len(indexes), time, self._now(), status)
+            self._rows += (len(indexes), time, arrival, status)
         else:
             self._drop(indexes)
 

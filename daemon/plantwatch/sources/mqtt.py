@@ -112,13 +112,15 @@ class MqttSource(Handler):
                 self._inbox.problems |= dict.fromkeys(reader.indexes, f'the broker refuses to let us read "{topic}"')
         self._holds.insist()
 
+    def on_read(self, arrival: int, age: int) -> None:
+        self._add: AddRow = partial(self._inbox.add_row, arrival)
+        self._age = age
+
     def on_message(self, message: MQTTMessage) -> None:
         topic, payload = message.topic, message.payload
         route = self._by_topic.get(topic) or self._route(topic)
-        lag = self._connection.lag.seconds
-        add: AddRow = self._inbox.add_row
-        if lag or route.guarded or message.retain:
-            age = int(lag * SECOND) * self._clock.speed
+        add, age = self._add, self._age
+        if age or route.guarded or message.retain:
             add = partial(self._add_with_care, age, message.retain)
             for proof in route.proofs:
                 self._prove(proof, message, age)
@@ -164,7 +166,7 @@ class MqttSource(Handler):
             indexes, values = array("i", compress(indexes, kept)), np.frombuffer(values)[kept].tobytes()
         if (age and not time) or (retained and not self._holds.known[indexes].any()):
             status |= FIRST
-        self._inbox.add_row(indexes, values, time or -age, status)
+        self._add(indexes, values, time or -age, status)
         return self._holds.heard(indexes)
 
     def _prove(self, proof: _Proof, message: MQTTMessage, age: int) -> None:

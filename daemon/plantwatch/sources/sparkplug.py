@@ -22,7 +22,7 @@ from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSourceSettings
 from plantwatch.mqtt.spb_samples import Parcel, Reader, Table
 from plantwatch.sources.base import Binding, Inbox
-from plantwatch.times import MILLISECOND, SECOND
+from plantwatch.times import MILLISECOND
 
 REBIRTH_INTERVAL = 10.0  # seconds between requests to one node
 BATCH_BYTES = 1 << 19  # of payloads that are read together, unless a tick comes first
@@ -94,7 +94,7 @@ class SparkplugSource(Handler):
         self._new, self._bytes = spb.Bag().envelopes.add, 0
         inbox.flush = self._flush
         self._holds = Holds(inbox)
-        self._stalled = False
+        self._stalled, self._arrival, self._age = False, 0, 0
         self._connection = Connection(settings, inbox, context, self, filters=settings.filters(bindings))
 
     async def run(self) -> None:
@@ -108,6 +108,9 @@ class SparkplugSource(Handler):
             self._ask_rebirth(node)
             unborn = [index for device in node.devices.values() if device.table is None for index in device.indexes]
             self._inbox.problems |= dict.fromkeys(unborn, f"no birth has been heard; {self._remedy()}")
+
+    def on_read(self, arrival: int, age: int) -> None:
+        self._arrival, self._age = arrival, age
 
     def on_message(self, message: MQTTMessage) -> None:
         kind, node, device = self._locate(message.topic)
@@ -203,8 +206,7 @@ class SparkplugSource(Handler):
         return envelope
 
     def _queue(self, node: _Node, table: Table, envelope: Any, flags: int) -> None:
-        age = int(lag * SECOND) * self._clock.speed if (lag := self._connection.lag.seconds) else 0
-        self._parcels.append((envelope, table, envelope.timestamp, self._clock.now(), age, flags))
+        self._parcels.append((envelope, table, envelope.timestamp, self._arrival, self._age, flags))
         self._senders.append(node)
         node.waiting = True
 

@@ -17,6 +17,7 @@ import onnxruntime
 import paho.mqtt.client as paho
 
 from plantwatch.mqtt.connection import BUSY, PAUSE
+from plantwatch.mqtt.sending import HANDFUL
 from plantwatch.mqtt.stream import Buffering
 
 
@@ -29,6 +30,7 @@ class Client(paho.Client):
         self.tls_set_context(Buffering(None))
         self.connect("127.0.0.1", port, keepalive=600)
         self.stream = self.socket()
+        self.on_socket_register_write = lambda *_: None
         self.flush()
         select.select([self.stream], [], [])  # not `loop`, after which every message costs a system call
         self.drain()
@@ -52,8 +54,10 @@ class Client(paho.Client):
             self.stream.flush()
 
     def send(self, topics, payload, qos):
-        for topic in topics:
-            self.publish(topic, payload, qos, True)
+        for start in range(0, len(topics), HANDFUL):
+            for topic in topics[start : start + HANDFUL]:
+                self.publish(topic, payload, qos, True)
+            self.loop_write()
         self.flush()
 
 

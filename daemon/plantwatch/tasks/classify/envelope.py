@@ -48,7 +48,8 @@ class Envelope:
     """Methods take `points: [n, inputs]` and the label to hold each against, `labels: [n]`."""
 
     def __init__(self, labels: tuple[Ellipsoids, ...]) -> None:
-        self.lively = np.array([each.lively for each in labels])
+        lively = np.array([each.lively for each in labels])
+        self.lively = np.vstack([lively, lively.all(0)])  # by label, and last whatever the label
         self.low, self.high = np.min([each.low for each in labels], 0), np.max([each.high for each in labels], 0)
         self.step = np.max([each.step for each in labels], 0)
         self.normal = np.array([each.normal for each in labels])
@@ -61,12 +62,13 @@ class Envelope:
         self._precision = np.square(self._whitening).sum(-1)  # the diagonal: [labels, stages, inputs]
         # [labels, stages]: 0 at the onset, below 1 while the label is beginning, and 1 from then on
         self.lateness = np.outer([each.staged for each in labels], np.linspace(0, 1, self._means.shape[1]))
+        self.early = self.lateness < 1
 
     def misfit(self, points: Array, labels: Indexes, without: Indexes | None = None) -> Array:
         """`[n, stages]`. `without: [n]` is a signal to leave out of account, or -1."""
-        misfit = np.empty((len(points), self._means.shape[1]))
+        misfit = np.empty((len(points), self._means.shape[1]), order="F")  # callers reduce over the few stages
         for label, rows in _by_label(labels):
-            white = (points[rows] - self._means[label, :, None]) @ self._whitening[label]
+            white = (points.take(rows, axis=0) - self._means[label, :, None]) @ self._whitening[label]
             misfit[rows] = np.einsum("sni,sni->ns", white, white)
         if without is not None and len(rows := (without >= 0).nonzero()[0]):
             misfit[rows] = self.each_left_out(points[rows], labels[rows])[0][np.arange(len(rows)), :, without[rows]]

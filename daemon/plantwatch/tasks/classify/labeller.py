@@ -81,10 +81,8 @@ class Labeller:
             ahead = slice(start, start + length)
             sight = Sight(windows[ahead], probabilities[ahead], usable[ahead], state)
             ticks = sight.check(self._envelope, self._predict, state) if self._envelope else length
-            where = sight.tick, sight.asset
-            gains = np.zeros((*usable[ahead].shape, self._unknown + 1))
-            gains[where], published[ahead][where] = self._weigh(sight, fresh[ahead][where], state), sight.probabilities
-            ticks, winner = self._gather(gains[:ticks], state)
+            published[ahead][sight.tick, sight.asset] = sight.probabilities
+            ticks, winner = self._contest(sight, fresh[ahead], min(ticks, len(usable) - start), state)
             last, done = start + ticks - 1, slice(start, start + ticks)
             label[done], drivers[done], suspect[done] = state["label"], state["drivers"], state["suspect"]
             if (winner >= 0).any():
@@ -95,6 +93,21 @@ class Labeller:
         low, high = self.head.confidence
         probability = published[np.arange(len(label))[:, None], np.arange(label.shape[1]), label * named]
         return Labels(label, (low + (high - low) * probability) * named, published, drivers, suspect)
+
+    def _contest(self, sight: Sight, fresh: NDArray[np.bool_], ticks: int, state: State) -> tuple[int, Indexes]:
+        """Let rivals gather evidence until one wins. Returns the ticks that took, and each asset's winner or -1."""
+        # Most assets have no rival with any evidence, and none can gain while the label leads and its envelope fits.
+        challenged = (sight.belief.argmax(1) != sight.label) | fresh[sight.tick, sight.asset]
+        if self._envelope:
+            challenged |= ~(sight.misfit[:, SETTLED].min(1) <= self._envelope.limit.take(sight.label, mode="clip"))
+        contested, winner = state["evidence"].any(1), np.full(fresh.shape[1], -1)
+        contested[sight.asset[challenged]] = True
+        if len(assets := contested.nonzero()[0]):
+            sight.keep(contested[sight.asset])
+            gains, where = np.zeros((len(fresh), len(assets), self._unknown + 1)), (sight.tick, sight.asset)
+            gains[sight.tick, assets.searchsorted(sight.asset)] = self._weigh(sight, fresh[where], state)
+            ticks, winner[assets], state["evidence"][assets] = self._gather(gains[:ticks], state["evidence"][assets])
+        return ticks, winner
 
     def _weigh(self, sight: Sight, fresh: NDArray[np.bool_], state: State) -> Array:
         """Each rival's gain in ticks of evidence, `[n, labels + 1]`."""
@@ -129,14 +142,13 @@ class Labeller:
         lost = np.maximum(np.log10(beyond.clip(0.1, 10)), np.where(top == sight.label, -1, _DISSENT))
         return pace, np.where(known & ~begins, lost, -1)
 
-    def _gather(self, gains: Array, state: State) -> tuple[int, Indexes]:
-        """Add up `[ticks, assets, rivals]` until one wins. Returns the ticks that took, and each winner or -1."""
-        total = state["evidence"] + np.rint(gains * _TICK).astype(np.int64).cumsum(0)
+    def _gather(self, gains: Array, before: NDArray[np.int64]) -> tuple[int, Indexes, NDArray[np.int64]]:
+        """Add up `[ticks, assets, rivals]` until one wins. Also returns the evidence that then stands."""
+        total = before + np.rint(gains * _TICK).astype(np.int64).cumsum(0)
         evidence = total - np.minimum(np.minimum.accumulate(total), 0)
         won = (evidence > self.head.hold * _TICK).any(2)
         last = int(won.any(1).argmax()) if won.any() else len(won) - 1
-        state["evidence"][:] = evidence[last] * ~won[last, :, None]
-        return last + 1, np.where(won[last], evidence[last].argmax(1), -1)
+        return last + 1, np.where(won[last], evidence[last].argmax(1), -1), evidence[last] * ~won[last, :, None]
 
     def _change(self, windows: NDArray[Any], probabilities: NDArray[Any], winner: Indexes, state: State) -> None:
         assets = np.flatnonzero(winner >= 0)

@@ -10,6 +10,7 @@ from plantwatch.tasks.base import State
 from plantwatch.tasks.classify.envelope import DEPARTED, FITS, Array, Envelope, Indexes, points_of
 
 Predict = Callable[[NDArray[Any]], NDArray[Any]]  # [n, window, inputs] -> one head's probabilities [n, labels]
+Flags = NDArray[np.bool_]
 
 DRIVERS = 3
 _STANDS_OUT = 10.0  # a failed signal multiplies the misfit of the others by this at least
@@ -24,7 +25,7 @@ class Sight:
     points: Array  # [n, inputs]; this and the next are set by `check`
     misfit: Array  # [n, stages] of the most probable label, without the suspect
 
-    def __init__(self, windows: NDArray[Any], probabilities: NDArray[Any], usable: NDArray[np.bool_], state: State):
+    def __init__(self, windows: NDArray[Any], probabilities: NDArray[Any], usable: Flags, state: State):
         self._windows = windows
         self.tick, self.asset = np.nonzero(usable)
         self.belief = self.probabilities = probabilities[usable]  # `check` takes from the belief what cannot be
@@ -50,6 +51,11 @@ class Sight:
         self._veto(envelope)
         return ticks
 
+    def keep(self, rows: Flags) -> None:
+        """Drop the other windows."""
+        for name in {"tick", "asset", "belief", "label", "named", "suspect", "points", "misfit"} & vars(self).keys():
+            setattr(self, name, getattr(self, name)[rows])
+
     def _veto(self, envelope: Envelope) -> None:
         """No accident begins while the window is like normal running, whatever the network makes of its noise."""
         top = self.probabilities.argmax(1)
@@ -67,59 +73,70 @@ class Sight:
         sense with it and good sense without it. It stays so while the whole window makes none.
         """
         basis, settled = np.where(self.named >= 0, self.named, top), self.label == self.named
-        lively = np.where(settled[:, None], envelope.lively[basis], envelope.lively.all(0))
-        explained = ((self.misfit <= FITS) & ((envelope.lateness[top] < 1) | (top == self.named)[:, None])).any(1)
-        broken, (sudden, stopped) = self._still(lively), np.zeros((2, *lively.shape), bool)
-        if not len(rows := np.flatnonzero(~explained | (top != self.label) | (self.suspect >= 0))):
-            return _only(broken), basis
-        windows = self._windows[self.tick[rows], self.asset[rows]]
-        leap = np.abs(np.diff(windows, axis=1)).max(1, initial=0)
-        sudden[rows] = (leap > _SUDDEN * np.ptp(windows, axis=1)) & settled[rows, None]
-        broken[rows] |= sudden[rows] & (leap > _LEAP * envelope.step)
-        stopped[rows] = np.ptp(windows[:, -3:], axis=1) == 0
-        suspect = _only(broken)
-
-        # What passes for an onset is none if all there is to it is one signal that has jumped, or stopped dead.
-        blamable = ~explained[:, None] | ((sudden | stopped) & lively)
-        rows, misfit = np.flatnonzero(blamable.any(1) & (suspect < 0)), np.zeros(len(top))
-        misfit[rows] = envelope.misfit(self.points[rows], basis[rows]).min(1)
-        # A suspect that still moves is let go when the others leave too: it was only the first sign.
-        rows = np.flatnonzero((misfit > FITS) & (self.suspect >= 0))
-        others = envelope.misfit(self.points[rows], basis[rows], self.suspect[rows]).min(1)
-        suspect[rows] = np.where(stopped[rows, self.suspect[rows]] | (others < DEPARTED), self.suspect[rows], -1)
-        if not (odd := (misfit > FITS) & (suspect < 0)).any():
-            return suspect, basis
-        rest, likest = self._without_each(envelope, odd & settled, odd & ~settled, basis)
-        rest[~blamable] = np.inf
-        found = (rest.min(1) <= FITS) & (misfit > _STANDS_OUT * np.maximum(rest.min(1), 0.5))
-        return np.where(found, rest.argmin(1), suspect), np.where(found, likest, basis)
-
-    def _without_each(
-        self, envelope: Envelope, settled: NDArray[np.bool_], adrift: NDArray[np.bool_], basis: Indexes
-    ) -> tuple[Array, Indexes]:
-        """The misfit without each signal, `[n, inputs]`, and the label that it is measured against.
-
-        With no label to go by, every label's onset is tried, but only for a signal that is out of its range, and
-        for an accident only if it lies dead there.
-        """
-        rest, likest = np.full(self.points.shape, np.inf), basis.copy()
-        rest[settled] = envelope.each_left_out(self.points[settled], basis[settled])[0].min(1)
-        outside = adrift[:, None] & ((self.points < envelope.low) | (self.points > envelope.high))
-        rows, dead = np.flatnonzero(outside.any(1)), self._still(outside)
-        for label, lateness in enumerate(envelope.lateness if len(rows) else ()):
-            each = envelope.each_left_out(self.points[rows], np.full(len(rows), label))[0][:, lateness == 0].min(1)
-            each[~(outside if envelope.normal[label] else dead)[rows]] = np.inf
-            better = each.min(1) < rest[rows].min(1)
-            rest[rows[better]], likest[rows[better]] = each[better], label
-        return rest, likest
-
-    def _still(self, among: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Which of the signals `among: [n, inputs]` keep one value throughout the window."""
-        still: NDArray[np.bool_] = among & (self._windows[:, :, 0] == self._windows[:, :, -1])[self.tick, self.asset]
-        rows, signals = still.nonzero()
-        if len(rows):
+        lively = envelope.lively.take(np.where(settled, basis, -1), axis=0)
+        explained = ((self.misfit <= FITS) & (envelope.early[top] | (top == self.named)[:, None])).any(1)
+        still = lively & (self._windows[:, :, 0] == self._windows[:, :, -1])[self.tick, self.asset]
+        suspect, doubtful = np.full(len(top), -1), ~explained | (top != self.label) | (self.suspect >= 0)
+        if still.any():
+            rows, signals = still.nonzero()
             still[rows, signals] = np.ptp(self._windows[self.tick[rows], self.asset[rows], :, signals], axis=1) == 0
-        return still
+            suspect = _only(still)
+        if len(rows := doubtful.nonzero()[0]):
+            each = self.points, self.suspect, basis, settled, explained, lively, still
+            windows = self._windows[self.tick[rows], self.asset[rows]]
+            suspect[rows], basis[rows] = _examine(envelope, windows, *(column[rows] for column in each))
+        return suspect, basis
+
+
+def _examine(
+    envelope: Envelope,
+    windows: NDArray[Any],
+    points: Array,
+    held: Indexes,
+    basis: Indexes,
+    settled: Flags,
+    explained: Flags,
+    lively: Flags,
+    still: Flags,
+) -> tuple[Indexes, Indexes]:
+    """`Sight._suspects` for the windows that give cause for doubt. `held` are their suspects so far."""
+    span, leap = np.ptp(windows, axis=1), np.abs(np.diff(windows, axis=1)).max(1, initial=0)
+    sudden, stopped = (leap > _SUDDEN * span) & settled[:, None], np.ptp(windows[:, -3:], axis=1) == 0
+    suspect = _only(still | (sudden & (leap > _LEAP * envelope.step)))
+
+    # What passes for an onset is none if all there is to it is one signal that has jumped, or stopped dead.
+    blamable = ~explained[:, None] | ((sudden | stopped) & lively)
+    misfit = np.where(blamable.any(1) & (suspect < 0), envelope.misfit(points, basis).min(1), 0)
+    # A suspect that still moves is let go when the others leave too: it was only the first sign.
+    if len(rows := ((misfit > FITS) & (held >= 0)).nonzero()[0]):
+        others = envelope.misfit(points[rows], basis[rows], held[rows]).min(1)
+        suspect[rows] = np.where(stopped[rows, held[rows]] | (others < DEPARTED), held[rows], -1)
+    if not (odd := (misfit > FITS) & (suspect < 0)).any():
+        return suspect, basis
+    rest, likest = _without_each(envelope, points, odd & settled, odd & ~settled, span == 0, basis)
+    rest[~blamable] = np.inf
+    found = ((least := rest.min(1)) <= FITS) & (misfit > _STANDS_OUT * np.maximum(least, 0.5))
+    return np.where(found, rest.argmin(1), suspect), np.where(found, likest, basis)
+
+
+def _without_each(
+    envelope: Envelope, points: Array, settled: Flags, adrift: Flags, flat: Flags, basis: Indexes
+) -> tuple[Array, Indexes]:
+    """The misfit without each signal, `[n, inputs]`, and the label that it is measured against.
+
+    With no label to go by, every label's onset is tried, but only for a signal that is out of its range, and for an
+    accident only if it lies `flat` there.
+    """
+    rest, likest = np.full(points.shape, np.inf), basis.copy()
+    rest[settled] = envelope.each_left_out(points[settled], basis[settled])[0].min(1)
+    outside = adrift[:, None] & ((points < envelope.low) | (points > envelope.high))
+    rows = outside.any(1).nonzero()[0]
+    for label, lateness in enumerate(envelope.lateness if len(rows) else ()):
+        each = envelope.each_left_out(points[rows], np.full(len(rows), label))[0][:, lateness == 0].min(1)
+        each[~(outside if envelope.normal[label] else outside & flat)[rows]] = np.inf
+        better = each.min(1) < rest[rows].min(1)
+        rest[rows[better]], likest[rows[better]] = each[better], label
+    return rest, likest
 
 
 def find_drivers(
@@ -157,7 +174,7 @@ def find_drivers(
     return np.pad(np.where(matters, order, -1), ((0, 0), (0, DRIVERS)), constant_values=-1)[:, :DRIVERS]
 
 
-def _only(flags: NDArray[np.bool_]) -> Indexes:
+def _only(flags: Flags) -> Indexes:
     """Per row, the one signal that is flagged, or -1."""
     return np.where(flags.sum(1) == 1, flags.argmax(1), -1)
 
