@@ -10,6 +10,8 @@ from plantwatch.clock import Clock
 
 log = logging.getLogger(__name__)
 
+BEAT = 0.1  # seconds
+
 
 @dataclass(frozen=True)
 class Context:
@@ -29,6 +31,7 @@ class Link:
         self.detail = "connecting"
         self.counts: Counter[str] = Counter()  # events by kind, such as "malformed" or "dropped"
         self.backlog = 0  # results waiting to be sent
+        self.beat = BEAT  # seconds; what waits is read just before each multiple of it, since a wake-up is dear
 
     def set_up(self) -> None:
         if not self.up:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,16 +15,18 @@ from numpy.typing import NDArray
 from plantwatch.config import Setup, bindings_by_source
 from plantwatch.engine.log import LabResult, Samples, Status, join
 from plantwatch.errors import UserError, at
-from plantwatch.link import Context, Link
+from plantwatch.link import BEAT, Context, Link
 from plantwatch.plan import Plan
 from plantwatch.results import Group, Results
 from plantwatch.sinks.base import Sink
 from plantwatch.sources.base import Inbox, Source
+from plantwatch.times import SECOND
 from plantwatch.timing import Delays
 
 log = logging.getLogger(__name__)
 
 RESTART_SECONDS = 2
+SHORTEST_BEAT = 0.02  # seconds
 CATCH_UP_SECONDS = 1.0  # for a source to read what has waited for it
 _TROUBLES = {
     "late": "a sample of {} came after its tick had closed",
@@ -91,6 +94,7 @@ class Links:
         self.inlets: dict[str, Inlet] = {}
         self.outlets: dict[str, Outlet] = {}
         self.channels: dict[str, NDArray[np.intp]] = {}  # by source: the engine's channel for each of its signals
+        self._periods, self._speed = {group.task.period for group in plan.groups}, context.clock.speed
         with at(setup.path):
             for name, (channels, bindings) in bindings_by_source(plan).items():
                 source, self.channels[name] = setup.config.sources[name], np.array(channels)
@@ -116,6 +120,10 @@ class Links:
         return {name: each.link.granted_lateness for name, each in self.inlets.items() if each.link.granted_lateness}
 
     def start(self) -> None:
+        for inbox in (inlet.link for inlet in self.inlets.values()):
+            # So that a read comes just before every tick, and before every close.
+            beat = math.gcd(round(BEAT * SECOND) * self._speed, inbox.settings.lateness or 0, *self._periods)
+            inbox.beat = max(beat / SECOND / self._speed, SHORTEST_BEAT)
         for each in self._all():
             each.task = each.task or asyncio.create_task(_keep_running(each))
         for outlet in self.outlets.values():

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from time import monotonic
+from time import monotonic, time
 from typing import Any, cast
 
 import paho.mqtt.client as paho
@@ -20,13 +20,18 @@ from plantwatch.mqtt.stream import Stream
 from plantwatch.mqtt.topics import Filters
 from plantwatch.times import SECOND, format_duration
 
-PAUSE = 0.05  # seconds between reads under traffic; a wake-up costs more than a message
 SLICE = 0.01  # seconds of reading, or of writing, before the rest of the loop gets a turn
 FLUSH = 1.0  # seconds for what is queued to go out when we stop
 CHUNK = 100  # filters in one SUBSCRIBE
 BUSY = 10  # QoS 1 messages in one read that suggest the broker holds more until they are acknowledged
 RETRY = 0.1, 2.0  # the first and the longest wait between tries, in seconds
 LOST = "the connection was lost"
+
+
+def pause(beat: float, qos: int) -> float:
+    """Seconds until the next read. At QoS 1 messages wait in the broker, whose queue is short, so it comes sooner."""
+    beat /= 1 + qos
+    return beat - (time() + beat / 10) % beat
 
 
 class Malformed(ValueError):
@@ -206,7 +211,7 @@ class Connection:
         if self._problem or not client.socket():
             raise ConnectionError(self._problem or LOST)
         self._turned.set()
-        self._pause = 0 if more else PAUSE if heard and not busy else None
+        self._pause = 0 if more else pause(self._link.beat, self._qos) if heard and not busy else None
 
     def _read(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to read."""

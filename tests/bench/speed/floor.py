@@ -16,7 +16,8 @@ import numpy as np
 import onnxruntime
 import paho.mqtt.client as paho
 
-from plantwatch.mqtt.connection import BUSY, PAUSE
+from plantwatch.link import BEAT
+from plantwatch.mqtt.connection import BUSY, pause
 from plantwatch.mqtt.sending import HANDFUL
 from plantwatch.mqtt.stream import Buffering
 
@@ -70,10 +71,10 @@ async def hear_mqtt(job):
         before = client.heard
         client.drain()
         if job["qos"] and client.heard >= before + BUSY:  # the broker holds more until these are acknowledged
-            select.select([client.stream], [], [], PAUSE)
+            select.select([client.stream], [], [], BEAT)
             await asyncio.sleep(0)
         else:
-            await asyncio.sleep(PAUSE)
+            await asyncio.sleep(pause(BEAT, job["qos"]))
 
 
 def ready():

@@ -100,7 +100,7 @@ class Labeller:
         challenged = (sight.belief.argmax(1) != sight.label) | fresh[sight.tick, sight.asset]
         if self._envelope:
             challenged |= ~(sight.misfit[:, SETTLED].min(1) <= self._envelope.limit.take(sight.label, mode="clip"))
-        contested, winner = state["evidence"].any(1), np.full(fresh.shape[1], -1)
+        contested, winner = np.asarray(state["evidence"].any(1)), np.full(fresh.shape[1], -1)
         contested[sight.asset[challenged]] = True
         if len(assets := contested.nonzero()[0]):
             sight.keep(contested[sight.asset])
