@@ -68,6 +68,7 @@ class Intake:
             self._state |= {"raw": np.full(size, np.nan), "changed": np.full(size, LONG_AGO)}
         if np.isfinite(rules.max_step).any():
             self._state["recent"] = np.full((4, size), np.nan)
+        self._uses_intervals = "recent" in self._state or bool((rules.max_age == AUTO).any())
 
     def accept(self, samples: Samples) -> list[Changes]:
         """Each part is sorted by channel, and a channel's changes keep their order from part to part."""
@@ -106,9 +107,11 @@ class Intake:
             theirs = verdict(reason_of(theirs), np.where(blame_of(theirs) > 0, blame_of(theirs), blame))
             verdicts = np.where(theirs >= BAD, theirs, np.maximum(theirs, verdicts))
 
-        usual_age = np.maximum(3 * self._usual_interval(channel, time, runs), MIN_AGE)
         max_age = runs.spread(rules.max_age)
-        expires = time + np.where(max_age == AUTO, usual_age, max_age)
+        if self._uses_intervals:
+            usual_age = np.maximum(3 * self._usual_interval(channel, time, runs), MIN_AGE)
+            max_age = np.where(max_age == AUTO, usual_age, max_age)
+        expires = time + max_age
         lapse = verdict(Reason.STALE) | blame
         if "changed" in state:
             moved = value != runs.previous(value, state["raw"])
