@@ -226,7 +226,7 @@ def _spare_the_collector() -> None:
     gc.unfreeze()
     gc.collect()
     gc.freeze()
-    gc.set_threshold(2_000, 50, 50)  # paho leaves a cycle per message, which is cheapest to collect while cached
+    gc.set_threshold(400, 250, 50)  # paho leaves a cycle per message, which is cheapest to collect while cached
 
 
 def _notify(message: str) -> None:

@@ -79,7 +79,7 @@ async def hear_mqtt(job):
 
 def ready():
     gc.freeze()
-    gc.set_threshold(2_000, 50, 50)
+    gc.set_threshold(400, 250, 50)
     print("ready", flush=True)
 
 
