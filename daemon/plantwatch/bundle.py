@@ -1,6 +1,7 @@
 """A bundle: one ONNX file whose metadata holds the manifest and a self-test."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ class Bundle:
 
     def __init__(self, data: bytes, manifest: Manifest | None = None) -> None:
         """`manifest` stands in for the file's own, for a graph that is not yet a bundle."""
-        self.id = hashlib.sha256(data).hexdigest()[:8]
+        self.digest = hashlib.sha256(data).hexdigest()
+        self.id = self.digest[:8]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # idle pool threads spin
         options.enable_cpu_mem_arena = False  # each model would hoard its own; many run sooner on shared memory
@@ -78,11 +80,13 @@ class Bundle:
             self._test()
 
     @classmethod
-    def load(cls, path: Path) -> "Bundle":
+    def load(cls, path: Path, known: Mapping[str, "Bundle"] = {}) -> "Bundle":
+        """`known` holds bundles that are loaded already, by digest."""
         with at(path):
             if path.stat().st_size > MAX_BYTES:
                 raise UserError("is larger than the limit of 1 GB")
-            return cls(path.read_bytes())
+            data = path.read_bytes()
+            return (known.get(hashlib.sha256(data).hexdigest()) if known else None) or cls(data)
 
     def run(
         self, windows: NDArray[Any], where: NDArray[np.bool_] | None = None, *, chunks: int = 1

@@ -63,7 +63,7 @@ class Setup:
     tasks: Tasks
 
     @classmethod
-    def load(cls, path: Path, shard: Shard | None = None) -> "Setup":
+    def load(cls, path: Path, shard: Shard | None = None, old: Tasks | None = None) -> "Setup":
         config = settings.load(path, Config)
         with at(path):
             placed = [(block, f"assets[{n}].") for n, each in enumerate(config.assets) for block in _expand(each, n)]
@@ -71,7 +71,7 @@ class Setup:
         blocks = [block for block, _ in placed]
         if shard:
             blocks = [msgspec.structs.replace(block, names=list(filter(shard.owns, block.names))) for block in blocks]
-        return cls(path, config, shard, blocks, [place for _, place in placed], Tasks())
+        return cls(path, config, shard, blocks, [place for _, place in placed], Tasks(old))
 
     @property
     def state_dir(self) -> Path:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -48,6 +50,11 @@ class Plan:
     def groups(self) -> list[Group]:
         return [wiring.group for wiring in self.circuit.wirings]
 
+    @cached_property
+    def identities(self) -> msgspec.Raw:
+        """Each block's arguments for `channel_keys`, as MessagePack, since every checkpoint repeats them."""
+        return msgspec.Raw(msgspec.msgpack.encode(list(map(_identify, self.blocks))))
+
     def channels(self) -> Iterator[tuple[str, str, Signal]]:
         """The asset, name and settings of every channel, in order."""
         return ((asset, *each) for block in self.blocks for asset in block.names for each in block.signals.items())
@@ -56,9 +63,17 @@ class Plan:
 class Tasks:
     """Makes each monitor's task, loading each model file once."""
 
-    def __init__(self) -> None:
-        self.bundle: Callable[[Path], Bundle] = cache(Bundle.load)
-        self._made: dict[str, Task] = {}
+    def __init__(self, old: "Tasks | None" = None) -> None:
+        """What `old` made of a file that has not changed is used again, so a reload pays only for new models."""
+        self._by_path: dict[Path, Bundle] = {}
+        self._bundles: WeakValueDictionary[str, Bundle] = old._bundles if old else WeakValueDictionary()
+        self._made: WeakValueDictionary[str, Task] = old._made if old else WeakValueDictionary()
+
+    def bundle(self, path: Path) -> Bundle:
+        if path not in self._by_path:
+            self._by_path[path] = bundle = Bundle.load(path, self._bundles)
+            self._bundles[bundle.digest] = bundle
+        return self._by_path[path]
 
     def __call__(self, monitor: Monitor, signals: Mapping[str, Signal]) -> Task:
         """`signals` are by input name."""
@@ -66,19 +81,23 @@ class Tasks:
             bundle = self.bundle(monitor.model)
             wrapped = bundle.manifest.network is None  # a trained model's inputs are aggregated as in training
             means = [name for name, each in signals.items() if each.aggregate == "mean"] if wrapped else []
-            if (key := repr((monitor, means))) not in self._made:
-                task = self._made[key] = lookup(TASKS, "task", bundle.manifest.task)(bundle, monitor)
+            if (task := self._made.get(key := repr((monitor, bundle.digest, means)))) is None:
+                task = lookup(TASKS, "task", bundle.manifest.task)(bundle, monitor)
                 task.inputs = [replace(each, aggregate="mean") if each.name in means else each for each in task.inputs]
-        elif (
-            key := repr((monitor, [(name, each.unit, each.aggregate) for name, each in signals.items()]))
-        ) not in self._made:
-            self._made[key] = lookup(CALCULATORS, "calculator", monitor.calculator)(monitor, signals)
-        return self._made[key]
+        else:
+            key = repr((monitor, [(name, each.unit, each.aggregate) for name, each in signals.items()]))
+            task = self._made.get(key) or lookup(CALCULATORS, "calculator", monitor.calculator)(monitor, signals)
+        self._made[key] = task
+        return task
 
 
 def channel_keys(assets: Sequence[str], signals: Sequence[tuple[str, str]]) -> Keys:
     """The keys of a block's channels, from its assets' names and its signals' names and identities."""
     return (keys_of(assets, b"asset")[:, None] ^ keys_of(map("\x1e".join, signals), b"signal")).ravel()
+
+
+def _identify(block: Assets) -> tuple[list[str], list[tuple[str, str]]]:
+    return block.names, [(name, signal.identity) for name, signal in block.signals.items()]
 
 
 def make_plan(
@@ -104,9 +123,7 @@ def make_plan(
 
     most = max((len(signal.sentinels) for block in blocks for signal in block.signals.values()), default=0)
     rules = Rules._make(map(np.concatenate, zip(*(block.rules(blame, most) for block in wired), strict=True)))
-    keys = [
-        channel_keys(each.names, [(name, signal.identity) for name, signal in each.signals.items()]) for each in blocks
-    ]
+    keys = [channel_keys(*_identify(block)) for block in blocks]
     labs = {
         (asset, name): int(channel)
         for block in wired

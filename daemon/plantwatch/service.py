@@ -22,7 +22,7 @@ from plantwatch.config import Http, Setup
 from plantwatch.engine.quality import Reason, reason_of
 from plantwatch.errors import UserError
 from plantwatch.links import Links
-from plantwatch.plan import Plan
+from plantwatch.plan import Plan, Tasks
 from plantwatch.shard import Shard
 from plantwatch.state.granted import read_granted, write_granted
 from plantwatch.state.journal import Journal, locked
@@ -98,7 +98,7 @@ class Service:
         granted = self._granted = self._granted_now()
         try:
             if reread:
-                setup = await self._aside(lambda: self._load(self.setup.path, self.setup.shard))
+                setup = await self._aside(lambda: self._load(self.setup.path, self.setup.shard, self.setup.tasks))
                 self._watch_files(setup)
             if (setup.state_dir, setup.config.http) != (self.setup.state_dir, self.setup.config.http):
                 raise UserError(f"{setup.path}: a change of state_dir or [http] needs a restart")
@@ -138,8 +138,8 @@ class Service:
         """A file keeps its stamp from before it was read, so that a change during the reading shows."""
         self._stamps = {path: self._stamps.get(path, stamp) for path, stamp in _stamps(setup.files).items()}
 
-    def _load(self, path: Path, shard: Shard | None) -> Setup:
-        setup = Setup.load(path, shard)
+    def _load(self, path: Path, shard: Shard | None, old: Tasks | None = None) -> Setup:
+        setup = Setup.load(path, shard, old)
         http = Http(listen=self._listen) if self._listen else setup.config.http
         return replace(setup, config=msgspec.structs.replace(setup.config, http=http))
 

@@ -1,3 +1,7 @@
+import gc
+import os
+import weakref
+
 import pytest
 
 from plantwatch.bundle import Input
@@ -173,3 +177,21 @@ def test_another_kind_of_file_is_named_as_such(tmp_path, name, message):
     (tmp_path / name).write_text('task = "classify"')
     with pytest.raises(UserError, match=message):
         Setup.load(tmp_path / name)
+
+
+def test_a_reload_loads_only_the_models_that_changed_and_frees_the_old(path):
+    path.write_text(CONFIG + '[assets.monitors.other]\nmodel = "other.onnx"')
+    summing_model(path.with_name("other.onnx"), [Input("pressure", "bar")], gain=2)
+    first = Setup.load(path)
+    kept, replaced = (group.task for group in first.plan().groups)
+    stamp = path.with_name("other.onnx").stat()
+    summing_model(path.with_name("other.onnx"), [Input("pressure", "bar")], gain=3)
+    os.utime(path.with_name("other.onnx"), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    second = Setup.load(path, old=first.tasks)
+    same, new = (group.task for group in second.plan().groups)
+    assert same is kept and new.id != replaced.id
+
+    gone = weakref.ref(replaced.bundle)
+    del first, replaced
+    gc.collect()
+    assert gone() is None

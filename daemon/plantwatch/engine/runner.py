@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ class Runner:
         results = {f"value.{name}": each[-1] for name, each in latest.values.items()}
         results |= {"reason": reason_of(latest.verdicts[-1]), "progress": latest.progress[-1]}
         results["model"] = np.array([latest.model], "S")
-        ring_name, task_name, results_name = self._table_names()
+        ring_name, task_name, results_name = self._table_names
         return [
             Table(ring_name, now, self._keys, ring),
             Table(task_name, now, self._asset_keys, {name: each.copy() for name, each in self._memory().items()}),
@@ -125,7 +126,7 @@ class Runner:
         ]
 
     def load(self, snapshot: Snapshot) -> None:
-        ring_name, task_name, results_name = self._table_names()
+        ring_name, task_name, results_name = self._table_names
         values, reasons = self.ring.save()
         for table, mine, theirs in snapshot.find(ring_name, self._keys):
             for some in pieces(len(mine), self.ring.steps):
@@ -141,6 +142,7 @@ class Runner:
     def _memory(self) -> State:
         return self._state | {f"drift.{name}": each for name, each in self.drift.state.items() if self.drift.known}
 
+    @cached_property
     def _table_names(self) -> tuple[str, str, str]:
         group, task = self.wiring.group, self.wiring.group.task
         fields = keys_of(

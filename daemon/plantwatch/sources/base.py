@@ -101,7 +101,7 @@ class Inbox(Link):
         self.labs: list[LabResult] = []  # append only what is safely stored
         self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
         self._batches: list[Samples] = []
-        self._waiting = 0
+        self._waiting = self._drained = 0
         self._lost = np.zeros(size, bool)
         self._start_rows()
         self.mark(range(size), Status.LINK_DOWN)
@@ -142,6 +142,7 @@ class Inbox(Link):
         """What has come since the last call, with the source's indexes for channels."""
         self.flush()
         self._end_rows()
+        last, self._drained = self._drained, self._now()
         if self._waiting >= MAX_WAITING:  # a lost sample must not leave the one before it standing as good
             self._append(Samples.of(np.flatnonzero(self._lost), 0, self._now(), np.nan, Status.BAD | FIRST))
             self._lost[:] = False
@@ -151,7 +152,9 @@ class Inbox(Link):
         self._batches, self._waiting = [], 0
         timed = (batch.time > 0) & (self.settings.time == "source")
         untimed = batch.arrival + np.minimum(batch.time, 0)
-        return batch._replace(time=np.where(timed, batch.time + self.settings.clock_offset, untimed))
+        # What a source had read but not handled by the last call reaches the engine only now, and its log must say so.
+        arrival = np.maximum(batch.arrival, min(last + 1, self._drained))
+        return batch._replace(time=np.where(timed, batch.time + self.settings.clock_offset, untimed), arrival=arrival)
 
     def _drop(self, indexes: Any) -> None:
         self._lost[indexes] = True

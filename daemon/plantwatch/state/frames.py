@@ -32,15 +32,19 @@ class Checkpoint(msgspec.Struct, frozen=True):
     """The first frame: all that the engine held at `now`."""
 
     now: int
-    blocks: list[tuple[list[str], list[tuple[str, str]]]]  # asset names, and signal names and identities
+    identities: msgspec.Raw = msgspec.field(name="blocks")
     tables: list[tuple[str, int, Any, dict[str, Any]]]
     labs: list[LabResult]
     continues: bool  # the file before it holds every step up to `now`
 
     @classmethod
     def of(cls, plan: Plan, now: int, tables: list[Table], labs: list[LabResult], continues: bool) -> "Checkpoint":
-        blocks = [(each.names, [(name, s.identity) for name, s in each.signals.items()]) for each in plan.blocks]
-        return cls(now, blocks, list(tables), labs, continues)
+        return cls(now, plan.identities, list(tables), labs, continues)
+
+    @property
+    def blocks(self) -> list[tuple[list[str], list[tuple[str, str]]]]:
+        """Asset names, and signal names and identities."""
+        return msgspec.msgpack.decode(self.identities, type=list[tuple[list[str], list[tuple[str, str]]]])
 
     @property
     def keys(self) -> Keys:

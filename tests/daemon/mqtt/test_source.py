@@ -2,6 +2,7 @@ import asyncio
 import time
 
 import pytest
+from paho.mqtt.client import MQTTMessage
 
 from plantwatch.errors import UserError
 from plantwatch.times import MILLISECOND, SECOND
@@ -132,8 +133,14 @@ async def test_what_waited_while_we_were_paused_does_not_look_fresh(tmp_path, br
 async def test_five_times_more_than_we_can_read(tmp_path, broker, quick_probes):
     """Each payload is the time of its sending, so that the test knows how old it really is."""
     async with source(tmp_path, {"url": broker.url, "timeout": "2s"}, level=LEVEL) as heard:
-        handle = heard.source.on_message
-        heard.source.on_message = lambda message: (time.sleep(0.01), handle(message))
+        handle, waits = heard.source.on_message, []
+
+        def labour(message):
+            time.sleep(0.01)
+            waits.append(time.time() - float(message.payload))
+            handle(message)
+
+        heard.source.on_message = labour
         flood = broker.subscribe().client
 
         def publish_until_we_give_up():
@@ -144,13 +151,25 @@ async def test_five_times_more_than_we_can_read(tmp_path, broker, quick_probes):
         await asyncio.to_thread(publish_until_we_give_up)
         samples = heard.samples("level")
         assert heard.counts["timeouts"] == 1
-        assert max(each.arrival / SECOND - each.value for each in samples) > 1
+        assert max(waits) > 1
         assert max(each.time / SECOND - each.value for each in samples) < 0.6
 
         await until(lambda: heard.counts["connects"] == 2)
         broker.publish("plant/unit1/level", "1")
         await heard.shows(level=1)
         assert heard.samples("level")[-1].time > time.time_ns() - 5 * SECOND
+
+
+def test_a_message_that_was_read_before_a_tick_but_handled_after_it_arrives_after_it(tmp_path):
+    """Or a replay of the recording would count it in a tick that it missed."""
+    heard, message = Heard(tmp_path, {"url": "mqtt://host"}, level=LEVEL), MQTTMessage(topic=b"plant/unit1/level")
+    heard.source.on_read(read := time.time_ns() - SECOND, 0)
+    tick = time.time_ns()
+    assert not heard.samples("level")
+    message.payload = b"1"
+    heard.source.on_message(message)
+    (sample,) = heard.samples("level")
+    assert sample.time == read and sample.arrival > tick
 
 
 @pytest.mark.parametrize("signal", [{}, {"topic": "a/#/b"}, {"topic": "a+"}, {"topic": "$share/g/a"}, {"topic": "a\0"}])

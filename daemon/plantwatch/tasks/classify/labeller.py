@@ -51,8 +51,9 @@ class Labels:
 
 class Labeller:
     def __init__(self, head: Head, predict: Predict) -> None:
-        self.head, self._predict, self._unknown = head, predict, len(head.labels)
+        self._predict, self._unknown = predict, len(head.labels)
         self._envelope = Envelope(head.envelope) if head.envelope else None
+        self.head = msgspec.structs.replace(head, envelope=())  # which is large, and has been read
 
     def initial_state(self, assets: int) -> State:
         return {
