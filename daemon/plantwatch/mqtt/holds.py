@@ -25,7 +25,7 @@ class Holds:
         if self._any_doubted:
             self._mark(indexes[self._doubted[indexes]], Status.LINK_DOUBTED)
 
-    def forget(self, indexes: Any, arrival: int = 0) -> None:
+    def forget(self, indexes: Any, arrival: Any = None) -> None:
         self.known[indexes] = False
         self._mark(indexes, Status.LINK_DOWN, arrival)
 
@@ -39,6 +39,6 @@ class Holds:
         """Call after something else has marked every signal as up."""
         self._mark(np.flatnonzero(self._doubted | ~self.known), Status.LINK_DOUBTED)
 
-    def _mark(self, indexes: Any, event: Status, arrival: int = 0) -> None:
+    def _mark(self, indexes: Any, event: Status, arrival: Any = None) -> None:
         if len(indexes):
             self._inbox.mark(indexes, event, arrival)

@@ -49,17 +49,22 @@ class Reader:
         """The table of a birth. Adds the name of every metric to `names`."""
         table = Table({}, {})
         for metric in metrics:
-            name = f"{prefix}{metric.name}"
-            keys = [sys.intern(str(metric.name)), *[metric.alias] * metric.HasField("alias")] if metric.name else []
-            if not metric.HasField("template_value"):
-                names.add(name)
-                if (index := wanted.get(name)) is not None:
-                    self._types[index] = metric.datatype
-                    table.signals.update(dict.fromkeys(keys, index))
-            elif not metric.template_value.is_definition:
-                members = self.learn(metric.template_value.metrics, wanted, names, f"{name}/")
-                if members.signals or members.templates:
-                    table.templates.update(dict.fromkeys(keys, members))
+            own = sys.intern(str(metric.name))
+            entries: dict[Any, Any] = table.signals
+            if metric.HasField("template_value"):
+                template, entries = metric.template_value, table.templates
+                members = self.learn(
+                    [] if template.is_definition else template.metrics, wanted, names, f"{prefix}{own}/"
+                )
+                entry: Any = members if members.signals or members.templates else None
+            else:
+                names.add(name := prefix + own)
+                if (entry := wanted.get(name)) is not None:
+                    self._types[entry] = metric.datatype
+            if entry is not None and own:
+                entries[own] = entry
+                if (alias := metric.alias) or metric.HasField("alias"):
+                    entries[alias] = entry
         return table
 
     def read(self, parcels: Sequence[Parcel], depth: int = 0) -> Samples:

@@ -123,9 +123,9 @@ class Inbox(Link):
         else:
             self._drop(batch.channel)
 
-    def mark(self, indexes: Any, event: Status, arrival: int = 0) -> None:
+    def mark(self, indexes: Any, event: Status, arrival: Any = None) -> None:
         """LINK_DOWN or LINK_UP for some signals, as when one publisher is declared dead."""
-        self._append(Samples.of(indexes, 0, arrival or self._now(), np.nan, event))
+        self._append(Samples.of(indexes, 0, self._now() if arrival is None else arrival, np.nan, event))
 
     def set_up(self) -> None:
         """The link is proven. On-change signals stay `link_down` until their first value of the session."""
@@ -171,7 +171,7 @@ class Inbox(Link):
 
     def _end_rows(self) -> None:
         if self._rows:
-            count, *rest = np.array(self._rows, np.int64).reshape(-1, 4).T
+            count, *rest = np.fromiter(self._rows, np.int64, len(self._rows)).reshape(-1, 4).T
             time, arrival, status = (np.repeat(column, count) for column in rest)
             self._batches.append(Samples.of(self._indexes, time, arrival, self._values, status))
             self._waiting += len(self._values)

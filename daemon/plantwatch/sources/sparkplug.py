@@ -91,6 +91,8 @@ class SparkplugSource(Handler):
         self._reader = Reader(len(bindings), timed=settings.time == "source")
         self._parcels: list[Parcel] = []  # that wait to be read together
         self._senders: list[_Node] = []
+        self._lost: list[int] = []  # signals that went down before those parcels came
+        self._lost_at: list[int] = []
         self._new, self._bytes = spb.Bag().envelopes.add, 0
         inbox.flush = self._flush
         self._holds = Holds(inbox)
@@ -116,7 +118,7 @@ class SparkplugSource(Handler):
         kind, node, device = self._locate(message.topic)
         if message.retain or kind == "CMD":  # a retained birth says nothing of the present
             return
-        if self._bytes > BATCH_BYTES:
+        if self._bytes + len(self._lost) > BATCH_BYTES:
             self._flush()
         try:
             if kind == "DATA":
@@ -163,8 +165,9 @@ class SparkplugSource(Handler):
 
     def _on_event(self, message: MQTTMessage, kind: str, node: _Node, device: _Device | None) -> None:
         payload = spb.decode(message.payload)
+        metrics = payload.metrics[:]  # a slice is quicker to walk
         if kind in ("NBIRTH", "NDEATH"):
-            session = next((spb.value_of(each) for each in payload.metrics if each.name == "bdSeq"), None)
+            session = next((spb.value_of(each) for each in metrics if each.name == "bdSeq"), None)
             if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
                 return self._inbox.count("stale_deaths")  # the will of a connection that has been replaced
             self._lose(node, births=True, dead=kind == "NDEATH")
@@ -172,16 +175,16 @@ class SparkplugSource(Handler):
         if kind != "NDEATH":
             self._follow(node, payload)
         if device and kind in ("DBIRTH", "NBIRTH"):
-            self._on_birth(node, device, payload, message)
+            self._on_birth(node, device, metrics, message)
         elif device and kind == "DDEATH":
             self._lose(node, device, births=True, dead=True)
         return None
 
-    def _on_birth(self, node: _Node, device: _Device, payload: Any, message: MQTTMessage) -> None:
+    def _on_birth(self, node: _Node, device: _Device, metrics: Any, message: MQTTMessage) -> None:
         if node.waiting and device.table:  # they are to be read with the old types
             self._flush()
         names: set[str] = set()
-        device.table, device.dead = self._reader.learn(payload.metrics, device.wanted, names), False
+        device.table, device.dead = self._reader.learn(metrics, device.wanted, names), False
         self._queue(node, device.table, self._open(message), FIRST)
         for index in device.indexes:
             self._inbox.problems.pop(index, None)
@@ -215,18 +218,22 @@ class SparkplugSource(Handler):
         self._new, self._bytes = spb.Bag().envelopes.add, 0
         for node in senders:
             node.waiting = False
+        if self._lost:
+            self._holds.forget(np.array(self._lost), np.array(self._lost_at))
+            self._lost, self._lost_at = [], []
         if parcels:
             self._add(parcels, senders)
 
     def _add(self, parcels: list[Parcel], senders: list[_Node]) -> None:
         try:
             samples = self._reader.read(parcels)
-        except Malformed as error:
+        except Exception as error:  # one message must never stop a source, or the tick that asks for its samples
             if half := len(parcels) // 2:  # so that one bad payload costs no other
                 self._add(parcels[:half], senders[:half])
                 return self._add(parcels[half:], senders[half:])
             node, arrival = senders[0], parcels[0][3]
-            self._inbox.count(error.kind, f"{node.group}/{node.name}: {error}")
+            kind = error.kind if isinstance(error, Malformed) else "errors"
+            self._inbox.count(kind, f"{node.group}/{node.name}: {error}")
             self._holds.forget([index for device in node.devices.values() for index in device.indexes], arrival)
             return self._ask_rebirth(node)
         while len(samples.channel):
@@ -247,12 +254,11 @@ class SparkplugSource(Handler):
         """The signals of a node, or of one of its devices, are `link_down` until each has a new value."""
         if node.waiting:
             self._flush()
-        lost: list[int] = []
         for device in [only] if only else node.devices.values():
-            lost += device.indexes
+            self._lost += device.indexes
+            self._lost_at += [self._arrival] * len(device.indexes)
             if births:
                 device.table, device.dead = None, device.dead if dead is None else dead
-        self._holds.forget(lost)
 
     def _ask_rebirth(self, node: _Node) -> None:
         if self._settings.rebirth and self._connection.up and monotonic() - node.asked > REBIRTH_INTERVAL:

@@ -174,7 +174,7 @@ ROWS = {
     "sparkplug": compare(Load(traffic="sparkplug"), floor),
     "sparkplug-qos1": compare(Load(traffic="sparkplug", result_qos=1), floor),
     "opcua": compare(Load(assets=500, traffic="opcua"), floor),
-    "sparkplug-rate": capacity("sparkplug", 200_000, 300_000),
+    "sparkplug-rate": capacity("sparkplug", 200_000, 500_000),
     "opcua-rate": capacity("opcua", 30_000, 100_000),
     "latency": latency,
     "scale": scale,

@@ -9,9 +9,12 @@ from plantwatch.mqtt.stream import SIZE, Stream
 
 @pytest.fixture
 def ends():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        with closing(Stream(socket.create_connection(server.getsockname()))) as stream, server.accept()[0] as peer:
-            yield stream, peer
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        closing(Stream(socket.create_connection(server.getsockname()))) as stream,
+        server.accept()[0] as peer,
+    ):
+        yield stream, peer
 
 
 def test_reads_are_served_from_one_buffer_until_it_is_dry_or_closed(ends):
