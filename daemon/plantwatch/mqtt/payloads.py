@@ -53,10 +53,10 @@ class Shape:
 class _Fields:
     """What is wanted of the records with one tag."""
 
-    places: list[int]  # among the reader's signals
-    names: list[str]
+    names: tuple[str, ...]
     get: Callable[[Any], Any]  # a record's values under these names
     pack: Callable[..., bytes]
+    places: list[int]  # among the reader's signals
 
 
 class Reader:
@@ -252,10 +252,15 @@ def _layout(
     common = by_tag.pop(None, [])
 
     def fields(places: list[int]) -> _Fields:
-        own = [names[place] for place in places]
-        get = itemgetter(*own) if len(own) > 1 else lambda record: (record[own[0]],)
-        return _Fields(places, own, get, struct.Struct(f"{len(own)}d").pack)
+        return _Fields(*_access(*(names[place] for place in places)), places)
 
     tagged = {str(tag): fields(common + places) for tag, places in by_tag.items()}
     quality = "" if shape.quality in names else shape.quality  # steam has a quality too
     return fields(common) if common else None, tagged, quality
+
+
+@lru_cache(maxsize=1024)
+def _access(*names: str) -> tuple[tuple[str, ...], Callable[[Any], Any], Callable[..., bytes]]:
+    """Shared, since one topic may carry a plant's every tag."""
+    get = itemgetter(*names) if len(names) > 1 else lambda record: (record[names[0]],)
+    return names, get, struct.Struct(f"{len(names)}d").pack

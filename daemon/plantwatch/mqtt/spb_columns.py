@@ -24,6 +24,7 @@ _TEXT: dict[str, Callable[[int], str | bytes]] = {
     **dict.fromkeys(["name", "string_value"], str),
     **dict.fromkeys(["properties", "bytes_value", "template_value"], lambda mark: b"%d" % mark),
 }
+_FLOATS = {"double_value": np.float64, "float_value": np.float32}
 _EMPTY = np.zeros(0, np.intp), np.zeros(0, np.uint64)
 
 
@@ -52,11 +53,11 @@ class Columns:
         """Each metric's value, given its datatype. NaN for null, and for whatever is no number."""
         numbers = np.full(self.size, np.nan)
         for field, (rows, values) in self.fields.items():
-            if field in ("double_value", "float_value"):
+            if field in _FLOATS:
                 with np.errstate(invalid="ignore"):  # a signalling NaN
                     numbers[rows] = values
             elif field in ("int_value", "long_value"):
-                numbers[rows] = _signed(values.astype(np.uint64), types[rows])
+                numbers[rows] = _signed(values, types[rows])
             elif field == "boolean_value":
                 numbers[rows] = values != 0
             elif field == "string_value":
@@ -84,7 +85,10 @@ class Columns:
             return False
         for field, mark in marks.items():
             values = found.get(field, [])
-            values = np.fromiter(values[:], object, len(values)) if field in _TEXT else np.asarray(values)
+            if field in _TEXT:
+                values = np.fromiter(values[:], object, len(values))
+            else:
+                values = np.asarray(values, _FLOATS.get(field, np.uint64))
             places = (values != mark).nonzero()[0]
             if (missing := self.size - (len(values) - len(places))) > 0:
                 raise Malformed("the payload is not Sparkplug B: a metric is cut short")

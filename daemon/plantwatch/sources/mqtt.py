@@ -98,6 +98,7 @@ class MqttSource(Handler):
         self._review_at = 0.0 if self._proofs or self._lasting.any() else math.inf
         self._connection = Connection(settings, inbox, context, self, filters=self._by_filter, qos=settings.qos)
         self._review()
+        self.on_read(0, 0)
 
     async def run(self) -> None:
         await self._connection.run()
