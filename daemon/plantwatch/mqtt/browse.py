@@ -14,7 +14,8 @@ from plantwatch.errors import UserError
 from plantwatch.link import Context, Link
 from plantwatch.mqtt import spb
 from plantwatch.mqtt.connection import Connection, Handler
-from plantwatch.mqtt.payloads import MAX_BYTES, parse
+from plantwatch.mqtt.documents import parse
+from plantwatch.mqtt.payloads import MAX_BYTES
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSourceSettings
 from plantwatch.mqtt.spb_columns import Columns

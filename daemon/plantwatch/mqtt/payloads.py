@@ -1,10 +1,9 @@
 """JSON payloads to samples."""
 
-import json
 import math
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import lru_cache, partial
@@ -12,18 +11,14 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-import msgspec
-
 from plantwatch.config_lines import printable
 from plantwatch.errors import suggest
 from plantwatch.mqtt.connection import Malformed
+from plantwatch.mqtt.documents import MISSING, descend, find, parse
 from plantwatch.mqtt.values import QualityCodes, number, source_time, status
 
 MAX_BYTES = 4 << 20
-MISSING: Any = object()
 _NONE: Set[int] = frozenset()
-
-_decode = msgspec.json.Decoder().decode
 
 AddRow = Callable[["array[int]", bytes, int, int], None]  # indexes, doubles, time (0 for none), status
 _Stamp = tuple[int, int]  # time, status
@@ -51,18 +46,18 @@ class Shape:
 
 @dataclass(frozen=True, slots=True)
 class _Fields:
-    """What is wanted of the records with one tag."""
+    """What is wanted of one object: a record with a certain tag, or an object within it."""
 
-    names: tuple[str, ...]
-    get: Callable[[Any], Any]  # a record's values under these names
+    get: Callable[[Any], Any]  # the object's values
     pack: Callable[..., bytes]
     places: list[int]  # among the reader's signals
+    inner: Sequence[tuple[str, "_Fields"]] = ()  # the same again, by the path to the object that may hold them
 
 
 class Reader:
     """Reads the messages of one topic."""
 
-    __slots__ = "_problems", "_quality", "_shape", "_tagged", "_unseen", "_untagged", "indexes"
+    __slots__ = "_names", "_problems", "_quality", "_shape", "_tagged", "_unseen", "_untagged", "indexes"
 
     def __init__(
         self, shape: Shape, signals: Sequence[tuple[int, str | None, str | None]], problems: dict[int, str]
@@ -72,7 +67,7 @@ class Reader:
         self._unseen: Set[int] | None = None  # made at the first message
         self._shape = shape
         self.indexes = array("i", [index for index, _, _ in signals])
-        self._untagged, self._tagged, self._quality = _layout(shape, tuple(each[1:] for each in signals))
+        self._names, self._untagged, self._tagged, self._quality = _layout(shape, tuple(each[1:] for each in signals))
 
     def read(self, payload: bytes | bytearray, add: AddRow) -> None:
         """Add the samples, oldest first. Raises Malformed for whatever is unreadable, after adding the rest."""
@@ -136,38 +131,58 @@ class Reader:
         if not fields:
             return False
         time, worst = self._stamp(record, time, worst)
-        indexes = array("i", map(self.indexes.__getitem__, fields.places)) if self._tagged else self.indexes
+        if self._read_plain(record, fields, time, worst, add):
+            return True
+        found, rest = False, [] if fields.inner else fields.places
+        for path, part in fields.inner:
+            if not path or record.keys().isdisjoint(map(self._names.__getitem__, part.places)):  # keys with dots win
+                holder, stamp = self._descend(record, path, (time, worst))
+                if isinstance(holder, dict) and self._read_plain(holder, part, *stamp, add):
+                    found = True
+                    continue
+            rest += part.places
+        return self._read_each(record, sorted(rest), (time, worst), add) or found
+
+    def _read_plain(self, holder: dict[str, Any], fields: _Fields, time: int, worst: int, add: AddRow) -> bool:
+        """Add the fields if each is there and is a number, and so needs no reading of its own."""
         try:
-            values = fields.pack(*fields.get(record))
+            values = fields.pack(*fields.get(holder))
         except (KeyError, struct.error):
-            return self._dig(record, zip(indexes, fields.names, strict=True), (time, worst), add)
-        add(indexes, values, time, worst)
+            return False
+        whole = fields is self._untagged and not self._tagged
+        add(self.indexes if whole else array("i", map(self.indexes.__getitem__, fields.places)), values, time, worst)
         return True
 
-    def _dig(self, record: dict[str, Any], wanted: Iterable[tuple[int, str]], outer: _Stamp, add: AddRow) -> bool:
-        """Some value is nested, left out or no plain number."""
+    def _read_each(self, record: dict[str, Any], places: list[int], outer: _Stamp, add: AddRow) -> bool:
         rows: dict[_Stamp, tuple[list[int], list[float]]] = {}
-        for index, name in wanted:
+        for place in places:
+            index, name = self.indexes[place], self._names[place]
             stamp, value = outer, record.get(name, MISSING)
             if value is MISSING or isinstance(value, dict):
-                for value in descend(record, name):  # an inner object may have a time and a quality of its own
-                    stamp = self._stamp(value, *stamp)
+                value, stamp = self._descend(record, name, outer)
                 if isinstance(value, dict):
                     value = value.get(self._shape.value)
             if value is not MISSING:
                 indexes, values = rows.setdefault(stamp, ([], []))
                 indexes.append(index)
-                values.append(number(value))
+                values.append(value if type(value) is float else number(value))
             elif self._unseen and index in self._unseen and index not in self._problems:
                 self._problems[index] = _no_field(name, record)
         for stamp, (indexes, values) in sorted(rows.items()):
             add(array("i", indexes), array("d", values).tobytes(), *stamp)
         return bool(rows)
 
+    def _descend(self, record: Any, path: str, stamp: _Stamp) -> tuple[Any, _Stamp]:
+        """An inner object may have a time and a quality of its own."""
+        value = record
+        for value in descend(record, path):
+            stamp = self._stamp(value, *stamp)
+        return value, stamp
+
     def _complain(self, record: dict[str, Any]) -> None:
         """A message may well lack our tags, but not all of our fields."""
         if self._untagged:
-            raise Unmatched(_no_field(self._untagged.names[0], record))
+            raise Unmatched(_no_field(self._names[self._untagged.places[0]], record))
 
     def _stamp(self, record: Any, time: int, worst: int) -> _Stamp:
         """The record's own time, else the one given, and the worse of the two statuses."""
@@ -181,49 +196,6 @@ class Reader:
                     if self._shape.timed:
                         raise
         return time, worst
-
-
-def parse(payload: bytes | bytearray) -> Any:
-    """JSON, with the NaN and Infinity that many publishers write; or a short text, such as `+12.5` or `Bad`."""
-    try:
-        return _decode(payload)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
-        return json.loads(text)
-    except RecursionError:
-        raise Malformed("the payload is nested too deeply") from None
-    except UnicodeDecodeError:
-        raise Malformed("the payload is not UTF-8 text") from None
-    except ValueError as error:
-        if len(text) < 100 and not text.startswith(("{", "[")):
-            return text
-        raise Malformed(f"the payload is not JSON: {error}") from None
-
-
-def descend(value: Any, path: str) -> Iterator[Any]:
-    """Each value along a path such as `motor.phases.0`; the last is MISSING if the path leads nowhere."""
-    while path:
-        key = path
-        if isinstance(value, list):
-            key = path.partition(".")[0]
-            value = value[int(key)] if key.isdecimal() and len(key) < 9 and int(key) < len(value) else MISSING
-        elif isinstance(value, Mapping):
-            while key not in value and "." in key:
-                key = key.rpartition(".")[0]
-            value = value.get(key, MISSING)
-        else:
-            value = MISSING
-        yield value
-        path = path[len(key) + 1 :]
-
-
-def find(record: Any, path: str) -> Any:
-    if isinstance(record, dict) and "." not in path:
-        return record.get(path, MISSING)
-    *_, value = MISSING, *descend(record, path)
-    return value
 
 
 def _add_untimed(add: AddRow, indexes: "array[int]", values: bytes, _: int, status: int) -> None:
@@ -243,8 +215,8 @@ def _as_object(record: Any, value_field: str) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _layout(
     shape: Shape, signals: tuple[tuple[str | None, str | None], ...]
-) -> tuple[_Fields | None, dict[str, _Fields], str]:
-    """What readers of like topics share: the fields of any record, those of each tag, and the quality field."""
+) -> tuple[list[str], _Fields | None, dict[str, _Fields], str]:
+    """What like readers share: each signal's field, what they want of any record and by tag, and the quality field."""
     names = [field or shape.value for _, field in signals]
     by_tag: dict[str | None, list[int]] = {}
     for place, (tag, _) in enumerate(signals):
@@ -252,15 +224,22 @@ def _layout(
     common = by_tag.pop(None, [])
 
     def fields(places: list[int]) -> _Fields:
-        return _Fields(*_access(*(names[place] for place in places)), places)
+        by_path: dict[str, list[int]] = {}
+        for place in places:
+            by_path.setdefault(names[place].rpartition(".")[0], []).append(place)
+        inner = [
+            (path, _Fields(*_access(*(names[place].rpartition(".")[2] for place in own)), own))
+            for path, own in by_path.items()
+        ]
+        return _Fields(*_access(*(names[place] for place in places)), places, inner if any(by_path) else ())
 
     tagged = {str(tag): fields(common + places) for tag, places in by_tag.items()}
     quality = "" if shape.quality in names else shape.quality  # steam has a quality too
-    return fields(common) if common else None, tagged, quality
+    return names, fields(common) if common else None, tagged, quality
 
 
 @lru_cache(maxsize=1024)
-def _access(*names: str) -> tuple[tuple[str, ...], Callable[[Any], Any], Callable[..., bytes]]:
+def _access(*names: str) -> tuple[Callable[[Any], Any], Callable[..., bytes]]:
     """Shared, since one topic may carry a plant's every tag."""
     get = itemgetter(*names) if len(names) > 1 else lambda record: (record[names[0]],)
-    return names, get, struct.Struct(f"{len(names)}d").pack
+    return get, struct.Struct(f"{len(names)}d").pack

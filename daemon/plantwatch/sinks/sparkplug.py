@@ -13,7 +13,7 @@ from plantwatch.link import Context, Link
 from plantwatch.mqtt import spb
 from plantwatch.mqtt.backfill import Backfill
 from plantwatch.mqtt.connection import Connection, Handler, Malformed
-from plantwatch.mqtt.payloads import find, parse
+from plantwatch.mqtt.documents import find, parse
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSinkSettings
 from plantwatch.mqtt.spb import Type

@@ -18,8 +18,9 @@ from plantwatch.engine.log import FIRST
 from plantwatch.errors import UserError
 from plantwatch.link import Context
 from plantwatch.mqtt.connection import Connection, Handler, Malformed
+from plantwatch.mqtt.documents import MISSING, find, parse
 from plantwatch.mqtt.holds import Holds
-from plantwatch.mqtt.payloads import MISSING, AddRow, Reader, Shape, Unmatched, find, parse
+from plantwatch.mqtt.payloads import AddRow, Reader, Shape, Unmatched
 from plantwatch.mqtt.sending import Outgoing
 from plantwatch.mqtt.settings import BrokerSourceSettings
 from plantwatch.mqtt.topics import Filters, check_topic, has_wildcard

@@ -114,6 +114,17 @@ def test_an_inner_object_has_its_own_time_and_quality():
     assert read(payload, "a", "b.value") == [(1, 2, T - HOUR, Status.GOOD), (0, 1, T, Status.BAD)]
 
 
+@pytest.mark.parametrize("odd", [2, None, "2"])
+def test_fields_of_one_inner_object_read_alike_whether_or_not_all_are_plain_numbers(odd):
+    payload = {"time": T, "top": 5, "d": {"a": 1, "b": odd, "time": T - HOUR, "quality": 64}, "e": {"a": 3}, "e.a": 4}
+    assert sorted(read(payload, "d.a", "d.b", "top", "e.a", "f.a")) == [
+        (0, 1, T - HOUR, Status.UNCERTAIN),
+        (1, odd and 2, T - HOUR, Status.UNCERTAIN),
+        (2, 5, T, Status.GOOD),
+        (3, 4, T, Status.GOOD),
+    ]
+
+
 def test_a_list_of_numbers_is_read_by_position_and_never_as_a_bare_number():
     assert read([[T, 5], [T + SECOND, 6]], "1", time="0") == [(0, 5, T, 0), (0, 6, T + SECOND, 0)]
     with pytest.raises(Malformed, match='no field "value"'):
