@@ -1,6 +1,6 @@
-"""The floor: the same traffic in and out through bare paho or asyncua with empty handlers, and the model in batches.
+"""The floor: the same traffic in and out through paho or asyncua with empty handlers, and the model in batches.
 
-paho is driven as the daemon drives it: drained on a timer, through the same buffered socket.
+paho is driven as the daemon drives it: drained on a timer, through its public interface.
 """
 
 import asyncio
@@ -22,37 +22,34 @@ from plantwatch.mqtt.sending import HANDFUL
 from plantwatch.mqtt.stream import Buffering
 
 
-class Client(paho.Client):
-    def __init__(self, port):
+class Bare(paho.Client):
+    """On its own socket."""
+
+    def __init__(self, port, context=None):
         super().__init__(paho.CallbackAPIVersion.VERSION2)
         self.heard = 0
-        self.on_message = self._count
+        self.on_message = self.on_subscribe = self._count
         self.max_inflight_messages_set(0)
-        self.tls_set_context(Buffering(None))
+        if context:
+            self.tls_set_context(context)
         self.connect("127.0.0.1", port, keepalive=600)
-        self.stream = self.socket()
-        self.on_socket_register_write = lambda *_: None
         self.flush()
-        select.select([self.stream], [], [])  # not `loop`, after which every message costs a system call
+        select.select([self.socket()], [], [])  # not `loop`, after which every message costs a system call
         self.drain()
 
     def _count(self, *_):
         self.heard += 1
 
     def drain(self):
-        stream, read = self.stream, self.loop_read
-        stream.dry = False
-        while not (read() or stream.dry):
-            pass
+        before = None
+        while before != self.heard:
+            before = self.heard
+            self.loop_read()
         self.flush()
 
     def flush(self):
-        self.loop_write()
-        self.stream.flush()
-        while self.want_write() or self.stream.unsent:
-            select.select([], [self.stream], [])
-            self.loop_write()
-            self.stream.flush()
+        while self.loop_write() or self.want_write():
+            select.select([], [self.socket()], [])
 
     def send(self, topics, payload, qos):
         for start in range(0, len(topics), HANDFUL):
@@ -62,8 +59,32 @@ class Client(paho.Client):
         self.flush()
 
 
+class Buffered(Bare):
+    """On the daemon's buffered socket."""
+
+    def __init__(self, port):
+        super().__init__(port, Buffering(None))
+        self.on_socket_register_write = lambda *_: None
+
+    def drain(self):
+        stream, read = self.socket(), self.loop_read
+        stream.dry = False
+        while not (read() or stream.dry):
+            pass
+        self.flush()
+
+    def flush(self):
+        super().flush()
+        while self.socket().flush() or self.socket().unsent:
+            select.select([], [self.socket()], [])
+
+
+def connect(job):
+    return (Buffered if job["buffered"] else Bare)(job["broker"])
+
+
 async def hear_mqtt(job):
-    client = Client(job["broker"])
+    client = connect(job)
     client.subscribe([("plant/#", job["qos"]), ("spBv1.0/#", 0)])
     client.flush()
     ready()
@@ -71,7 +92,7 @@ async def hear_mqtt(job):
         before = client.heard
         client.drain()
         if job["qos"] and client.heard >= before + BUSY:  # the broker holds more until these are acknowledged
-            select.select([client.stream], [], [], BEAT)
+            select.select([client.socket()], [], [], BEAT)
             await asyncio.sleep(0)
         else:
             await asyncio.sleep(pause(BEAT, job["qos"]))
@@ -109,7 +130,7 @@ async def hear_opcua(job):
 async def tick(job):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session, client = onnxruntime.InferenceSession(job["model"], options), Client(job["broker"])
+    session, client = onnxruntime.InferenceSession(job["model"], options), connect(job)
     windows, period = np.load(job["windows"]), job["period"]
     topics = [f"plantwatch/{asset}/state" for asset in job["assets"]]
     while True:

@@ -29,7 +29,7 @@ class Load:
     model: str = "reactor"
     assets: int = 1000
     period: int = 500 * MILLISECOND
-    traffic: str = "json"  # or topics, sparkplug, opcua
+    traffic: str = "json"  # or nested, topics, sparkplug, opcua
     bursts: bool = False
     qos: int = 0
     result_qos: int = 0
@@ -73,8 +73,9 @@ class Load:
 def json_messages(load, number, times):
     signals = load.signals
     for name, when, values in zip(load.names, times, load.row(number).tolist(), strict=True):
-        fields = {"time": format_time(when), **dict(zip(signals, values, strict=True))}
-        yield when, f"plant/{name}", msgspec.json.encode(fields)
+        fields = dict(zip(signals, values, strict=True))
+        fields = {"fields": fields} if load.traffic == "nested" else fields
+        yield when, f"plant/{name}", msgspec.json.encode({"time": format_time(when), **fields})
 
 
 def topic_messages(load, number, times):
@@ -101,7 +102,7 @@ def sparkplug_messages(load, number, times):
         yield when, topic, encoded[asset % len(encoded)].replace(stamps[times[0]], stamps[when])
 
 
-_MESSAGES = {"json": json_messages, "topics": topic_messages, "sparkplug": sparkplug_messages}
+_MESSAGES = {"json": json_messages, "nested": json_messages, "topics": topic_messages, "sparkplug": sparkplug_messages}
 
 
 def publish(load, port, start, rows):

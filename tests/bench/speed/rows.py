@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -23,9 +24,9 @@ from plantwatch.state.recover import recover
 from plantwatch.times import SECOND
 from tests.bench.speed import subjects
 from tests.bench.speed.plant import Load
-from tests.bench.speed.subjects import cpu_seconds, floor, node_red, plantwatch, script
+from tests.bench.speed.subjects import bare, cpu_seconds, floor, node_red, plantwatch, script
 from tests.bench.speed.trial import measure, running, trial
-from tests.support import wait_for
+from tests.support import free_port, wait_for
 
 LATENESS = 0.5  # the default for MQTT: a tick closes this many seconds after its time
 
@@ -38,11 +39,11 @@ def compare(load, *others):
         if any(each.audit.right < 0.99 * each.audit.due for turn in turns for each in turn.values()):
             yield "=> no ratio, since results are missing or wrong"
             return
-        if script in others:
-            ratios = [min(turn[script].cost, turn[node_red].cost) / turn[plantwatch].cost for turn in turns]
+        if peers := {script, node_red} & set(others):
+            ratios = [min(turn[peer].cost for peer in peers) / turn[plantwatch].cost for turn in turns]
             yield f"=> {spread(ratios)} times cheaper than the better peer"
-        if floor in others:
-            yield f"=> {spread([turn[plantwatch].cost / turn[floor].cost for turn in turns])} times the floor"
+        for each in (each for each in (floor, bare) if each in others):
+            yield f"=> {spread([turn[plantwatch].cost / turn[each].cost for turn in turns])} times {each.__name__}"
 
     return row
 
@@ -67,7 +68,7 @@ def forecast(rounds):
     load = Load("forecaster", 200, SECOND)
     windows, names = subjects.first_windows(load), load.manifest.outputs
 
-    def bare():
+    def unwrapped():
         for middle, margin in subjects.run_bare(load.model, windows, subjects.best_batch(load.model)):
             for curves in shorten(np.stack([middle, middle - margin, middle + margin], 1)).tolist():
                 ends = zip(("", "_low", "_high"), curves, strict=True)
@@ -75,7 +76,7 @@ def forecast(rounds):
                     {name + end: row for end, rows in ends for name, row in zip(names, rows, strict=True)}
                 )
 
-    turns = [(trial(plantwatch, load), cpu_seconds(bare) / load.assets * 1e6) for _ in range(rounds)]
+    turns = [(trial(plantwatch, load), cpu_seconds(unwrapped) / load.assets * 1e6) for _ in range(rounds)]
     yield describe("plantwatch", [ours for ours, _ in turns])
     yield f"{'bare':11}{median(theirs for _, theirs in turns):7.1f} µs a result"
     yield f"=> {spread([ours.cost / theirs for ours, theirs in turns])} times onnxruntime and encoding"
@@ -101,10 +102,13 @@ def latency(rounds):
         yield f"=> from a tick's close to its last result: median {middle * 1e3:.0f} ms, p99 {p99 * 1e3:.0f} ms"
 
 
-def scale(rounds):
-    small, large = (_costs(Load(assets=assets, period=SECOND)) for assets in (1000, 10_000))
-    yield f"{'':28}{'1,000':>8}{'10,000':>8}"
-    yield from (f"{key:28}{small[key]:8.1f}{large[key]:8.1f}{large[key] / small[key]:6.1f} times" for key in small)
+def scale(small, large):
+    def row(rounds):
+        few, many = _costs(small), _costs(large)
+        yield f"{'':30}{small.assets:8,}{large.assets:8,}"
+        yield from (f"{key:30}{few[key]:8.1f}{many[key]:8.1f}{many[key] / few[key]:6.1f} times" for key in few)
+
+    return row
 
 
 def _costs(load):
@@ -155,32 +159,44 @@ def sinks(rounds):
 
 
 def commands(rounds):
+    """Those that read a config; reading history, training and replay have benchmarks of their own."""
+
     def seconds(*words):
-        began = time.monotonic()
-        subprocess.run([sys.executable, "-m", "plantwatch", *words, "--help"], capture_output=True, check=True)
-        return time.monotonic() - began
+        def run():
+            began = time.monotonic()
+            subprocess.run([sys.executable, "-m", "plantwatch", *words], capture_output=True, check=True)
+            return time.monotonic() - began
+
+        return f"{median(run() for _ in range(rounds)):6.2f} s"
 
     for words in [], *([name] for name in COMMANDS):
-        yield f"{' '.join(['plantwatch', *words, '--help']):32}{median(seconds(*words) for _ in range(rounds)):5.2f} s"
+        yield f"{' '.join(['plantwatch', *words, '--help']):32}{seconds(*words, '--help')}"
+    for load in Load(assets=1), Load(assets=10_000), Load(assets=500, models=500):
+        with TemporaryDirectory() as folder:
+            config = plantwatch(subjects.Site(load, Path(folder), free_port(), None))[-1]
+            check, dashboards = seconds("check", config), seconds("dashboards", config, "--out", f"{folder}/out")
+        yield f"{load.assets:6,} assets, {load.models:3} models: check {check}, dashboards {dashboards}"
 
 
 ROWS = {
-    "json": compare(Load(), script, node_red, floor),
-    "bursts": compare(Load(bursts=True), script, node_red, floor),
+    "json": compare(Load(), script, node_red, floor, bare),
+    "bursts": compare(Load(bursts=True), script, node_red),
     "qos1": compare(Load(qos=1, result_qos=1), script, node_red, floor),
     "pump": compare(Load("pump", 200, SECOND), script, node_red),
+    "models": once(compare(Load(assets=500, models=500, period=SECOND), script)),
     "forecast": forecast,
+    "json-qos1": compare(Load(result_qos=1), floor),
+    "nested": once(compare(Load(traffic="nested"), floor)),
     "topics": compare(Load(assets=250, traffic="topics"), floor),
-    "sparkplug": compare(Load(traffic="sparkplug"), floor),
+    "sparkplug": compare(Load(traffic="sparkplug"), floor, bare),
     "sparkplug-qos1": compare(Load(traffic="sparkplug", result_qos=1), floor),
     "opcua": compare(Load(assets=500, traffic="opcua"), floor),
     "sparkplug-rate": capacity("sparkplug", 200_000, 500_000),
     "opcua-rate": capacity("opcua", 30_000, 100_000),
     "latency": latency,
-    "scale": scale,
+    "scale": scale(Load(assets=1000, period=SECOND), Load(assets=10_000, period=SECOND)),
+    "scale-models": scale(Load(assets=50, models=50, period=SECOND), Load(assets=500, models=500, period=SECOND)),
     "idle": once(compare(Load(assets=50, period=SECOND, result_qos=1, seconds=10, scrape_every=10), floor)),
-    "idle-models": once(compare(Load(assets=50, models=50, period=SECOND, result_qos=1, seconds=10, scrape_every=10))),
-    "models": once(compare(Load(assets=500, models=500, period=SECOND))),
     "sinks": sinks,
     "commands": commands,
 }

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import defaultdict, deque
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from prometheus_client import Gauge, start_http_server
 def main(job):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(job["model"], options)
+    loaded = [onnxruntime.InferenceSession(path, options) for path in job["models"]]
+    sessions = dict(zip(job["assets"], cycle(loaded)))
     signals, labels, window = job["signals"], job["labels"], job["window"]
     windows = defaultdict(lambda: deque(maxlen=window))
     gauge = Gauge("label", "The index of the most probable label", ["asset"])
@@ -24,7 +26,7 @@ def main(job):
         rows = windows[asset]
         rows.append(np.array([fields[name] for name in signals], np.float32))
         if len(rows) == window:
-            probabilities = session.run(None, {"windows": np.array(rows)[None]})[0][0]
+            probabilities = sessions[asset].run(None, {"windows": np.array(rows)[None]})[0][0]
             best = int(probabilities.argmax())
             gauge.labels(asset).set(best)
             values = {"label": labels[best], "confidence": float(probabilities[best])}

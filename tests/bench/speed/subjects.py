@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 PAYLOAD_BYTES = 550  # about those of the daemon's result
 _SOURCES = {  # the source's table, and a signal's keys
     "json": ('kind = "mqtt"\nqos = {qos}', 'topic = "plant/{asset}", field = "NAME"'),
+    "nested": ('kind = "mqtt"', 'topic = "plant/{asset}", field = "fields.NAME"'),
     "topics": ('kind = "mqtt"', 'topic = "plant/{asset}/NAME"'),
     "sparkplug": ('kind = "sparkplug"', 'node = "Plant/{asset}", metric = "NAME"'),
     "opcua": ('kind = "opcua"\nsecurity = "none"', 'node = "ns=2;s={asset}.NAME"'),
@@ -90,7 +91,8 @@ def seed(site, choose_start):
 
 
 def script(site):
-    return [sys.executable, str(HERE / "script.py"), site.job()]
+    paths = [site.model(number) for number in range(site.load.models)]
+    return [sys.executable, str(HERE / "script.py"), site.job(models=paths)]
 
 
 def node_red(site):
@@ -119,11 +121,15 @@ def node_red(site):
     ]
 
 
-def floor(site):
+def floor(site, buffered=True):
     load, path = site.load, site.folder / "windows.npy"
     np.save(path, first_windows(load))
-    job = site.job(windows=str(path), batch=best_batch(load.model), padding=PAYLOAD_BYTES)
+    job = site.job(windows=str(path), batch=best_batch(load.model), padding=PAYLOAD_BYTES, buffered=buffered)
     return [sys.executable, str(HERE / "floor.py"), job]
+
+
+def bare(site):
+    return floor(site, buffered=False)
 
 
 def first_windows(load):

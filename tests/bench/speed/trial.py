@@ -23,7 +23,7 @@ from tests.support.opcua import Plant
 CORES = sorted(os.sched_getaffinity(0))  # the last is the subject's, and the plant has the others
 SETTLE = 2  # seconds of traffic before the measured ones
 _FORK = multiprocessing.get_context("fork")
-_READY = {subjects.script: "ready", subjects.floor: "ready", subjects.node_red: "Connected to broker"}
+_READY = {subjects.node_red: "Connected to broker"}  # the others say "ready"
 
 
 class TooLate(Exception):
@@ -130,7 +130,7 @@ def _start(stack, subject, load, lead, seconds):
 
     def ready():
         assert run.process.poll() is None, run.log
-        return run.get("/readyz") if ours else _READY[subject] in run.log
+        return run.get("/readyz") if ours else _READY.get(subject, "ready") in run.log
 
     wait_for(ready, 120, f"{subject.__name__} to start")
     if ours and time.time_ns() > start:
