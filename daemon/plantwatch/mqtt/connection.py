@@ -31,7 +31,8 @@ LOST = "the connection was lost"
 def pause(beat: float, qos: int) -> float:
     """Seconds until the next read. At QoS 1 messages wait in the broker, whose queue is short, so it comes sooner."""
     beat /= 1 + qos
-    return beat - (time() + beat / 10) % beat
+    lead = beat / 10  # time for the reading, so that it is done by the beat
+    return beat - (time() + lead) % beat
 
 
 class Malformed(ValueError):

@@ -25,7 +25,7 @@ class Holds:
         if self._any_doubted:
             self._mark(indexes[self._doubted[indexes]], Status.LINK_DOUBTED)
 
-    def forget(self, indexes: Any, arrival: Any = None) -> None:
+    def forget(self, indexes: Any, arrival: Any) -> None:
         self.known[indexes] = False
         self._mark(indexes, Status.LINK_DOWN, arrival)
 

@@ -84,10 +84,10 @@ class Reader:
         elif type(document) is dict:
             if not self._read_record(document, 0, 0, add):
                 self._complain(document)
-        elif not (found := self._read_record({self._shape.value: document}, 0, 0, add)) or (
-            type(document) is str and math.isnan(number(document))
-        ):
-            raise Malformed(f"{document!r:.60} is not {'a number' if found else 'a JSON object'}")
+        elif not self._read_record({self._shape.value: document}, 0, 0, add):
+            raise Malformed(f"{document!r:.60} is not a JSON object")
+        elif type(document) is str and math.isnan(number(document)):
+            raise Malformed(f"{document!r:.60} is not a number")
 
     def _add_seen(
         self, unseen: Set[int], add: AddRow, indexes: "array[int]", values: bytes, time: int, status: int

@@ -20,7 +20,7 @@ Outgoing = tuple[str, bytes, int, bool]  # topic, payload, QoS, retain
 
 
 class SendQueue:
-    """The messages of one connection, in order, until they are written (QoS 0) or acknowledged (QoS 1)."""
+    """The messages of one connection, in order, until paho takes them (QoS 0) or acknowledged (QoS 1)."""
 
     def __init__(self, link: Link, limits: Properties | None = None) -> None:
         """`limits` is what an MQTT 5 broker states on connecting; it drops a client that breaks one."""

@@ -68,9 +68,10 @@ _SCHEMA = {
         "string_value": (8, "string"),
     },
 }
-# Other readings of the same bytes, for `spb_columns`. A template keeps its metrics where a payload does.
+# Other readings of the same bytes, for `spb_columns`.
 _SCHEMA["Envelope"] = _SCHEMA["Payload"] | {"metrics": (2, "bytes[]")}
-_SCHEMA["Bag"] = {"envelopes": (1, "Envelope[]")}  # they share its memory, which is much cheaper than their own
+_SCHEMA["Members"] = _SCHEMA["Template"] | {"metrics": (2, "bytes[]")}
+_SCHEMA["Bag"] = {"envelopes": (1, "Envelope[]"), "templates": (2, "Members[]")}  # sharing its memory is much cheaper
 _SCHEMA["Fields"] = {
     key: (position, {"bool": "uint64", "Template": "bytes"}.get(kind, kind) + "[]")
     for key, (position, kind) in _SCHEMA["Metric"].items()

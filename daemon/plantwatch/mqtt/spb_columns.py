@@ -25,6 +25,7 @@ _TEXT: dict[str, Callable[[int], str | bytes]] = {
     **dict.fromkeys(["properties", "bytes_value", "template_value"], lambda mark: b"%d" % mark),
 }
 _FLOATS = {"double_value": np.float64, "float_value": np.float32}
+_FIELDS = [field.name for field in spb.Fields.DESCRIPTOR.fields]  # as they are written; of two values the last counts
 _EMPTY = np.zeros(0, np.intp), np.zeros(0, np.uint64)
 
 
@@ -62,13 +63,15 @@ class Columns:
                 numbers[rows] = values != 0
             elif field == "string_value":
                 numbers[rows] = [number(each if type(each) is str else None) for each in values]
+            elif field.endswith("_value"):
+                numbers[rows] = np.nan
         numbers[self.flagged("is_null")] = np.nan
         return numbers
 
     def _cut(self, envelopes: Sequence[Any], marked: set[str]) -> bool:
         """False if a field had no mark, which is then added, or if some value equals the mark."""
         chosen = random.randrange(*_MARKS)
-        marks = {field: _TEXT.get(field, int)(chosen) for field in marked}
+        marks = {field: _TEXT.get(field, int)(chosen) for field in _FIELDS if field in marked}
         join = spb.Fields(**{field: [mark] for field, mark in marks.items()}).SerializeToString().join
         parts, self.counts = [], []  # metrics in each envelope
         for envelope in envelopes:

@@ -29,7 +29,7 @@ class Table:
 
     def members(self, alias: int | None, name: str | None) -> "Table | None":
         if self.born:
-            return self.templates.get(alias) or self.templates.get(name)
+            return self.templates.get(alias if alias or not name else name) or self.templates.get(name)
         prefix = f"{name}/"
         inner = {key.removeprefix(prefix): each for key, each in self.signals.items() if key.startswith(prefix)}
         return Table(inner, {}, born=False) if name and inner else None
@@ -67,29 +67,43 @@ class Reader:
                     entries[alias] = entry
         return table
 
-    def read(self, parcels: Sequence[Parcel], depth: int = 0) -> Samples:
+    def read(self, parcels: Sequence[Parcel]) -> Samples:
         """The wanted metrics, with signals for channels and times as the inbox takes them. Raises Malformed."""
-        if depth > MAX_DEPTH:
-            raise Malformed("the payload is nested too deeply")
-        envelopes, tables, *shared = zip(*parcels, strict=True)
-        columns = Columns(envelopes, self._fields.get(depth, ()))
-        self._fields[depth], counts = set(columns.fields), np.array(columns.counts)
+        parts: list[Samples] = []
+        origins, origin = [], np.arange(len(parcels))  # which of the given parcels a metric or a template came in
+        while parcels:  # a round for each level of templates
+            if len(parts) > MAX_DEPTH:
+                raise Malformed("the payload is nested too deeply")
+            columns = Columns([parcel[0] for parcel in parcels], self._fields.get(len(parts), ()))
+            self._fields[len(parts)] = set(columns.fields)
+            samples, time = self._samples(columns, parcels)
+            parts.append(samples)
+            origins.append(origin.repeat(columns.counts))
+            members = dict(_members(columns, parcels, time))
+            parcels, origin = list(members.values()), origins[-1][list(members)]
+        samples = join(parts)
+        if len(parts) > 1:
+            samples = take(samples, np.argsort(np.concatenate(origins), kind="stable"))
+        return samples if samples.channel.min(initial=0) >= 0 else take(samples, samples.channel >= 0)
+
+    def _samples(self, columns: Columns, parcels: Sequence[Parcel]) -> tuple[Samples, NDArray[np.uint64]]:
+        """One for every metric, with channel -1 if it is not wanted; and their times in ms."""
+        _, tables, *shared = zip(*parcels, strict=True)
+        counts = np.array(columns.counts)
         time, arrival, age, flags = np.array(shared, np.uint64)
         index, types = self._identify(columns, tables, counts)
 
-        time, (rows, own) = time.repeat(counts), columns["timestamp"]
+        time = time.repeat(counts)
+        rows, own = columns["timestamp"]
         time[rows] = np.where(own, own, time.take(rows))
         times = np.minimum(time, LATEST // MILLISECOND).view(np.int64) * (MILLISECOND if self._timed else 0)
-        status, (rows, properties) = flags.astype(np.uint8).repeat(counts), columns["properties"]
+        status = flags.astype(np.uint8).repeat(counts)
+        rows, properties = columns["properties"]
         status[rows] |= np.fromiter(map(spb.status_of, properties), np.uint8, len(rows))
         if age.any():
             waited = age.view(np.int64).repeat(counts) * (times == 0)
             times, status = times - waited, status | np.uint8(FIRST) * (waited > 0)
-        samples = Samples(index, times, arrival.view(np.int64).repeat(counts), columns.numbers(types), status)
-        parts = [samples if index.min(initial=0) >= 0 else take(samples, index >= 0)]
-        if "template_value" in columns.fields and (members := list(_members(columns, parcels, time))):
-            parts.append(self.read(members, depth + 1))
-        return join(parts)
+        return Samples(index, times, arrival.view(np.int64).repeat(counts), columns.numbers(types), status), time
 
     def _identify(self, columns: Columns, tables: Sequence[Table], counts: NDArray[np.intp]) -> tuple[Any, Any]:
         """The signal of each metric, by its alias or else its name, or -1; and its datatype."""
@@ -97,8 +111,9 @@ class Reader:
         signals = np.fromiter([each.signals for each in tables], object, len(tables)).repeat(counts)
         for field in "alias", "name":
             rows, keys = columns[field]
-            if field == "name":
-                rows, keys = rows[unknown := index[rows] < 0], keys[unknown]
+            if field == "name" and len(rows):  # it overrules an alias of 0, which some publishers write for none
+                decides = ((index[rows] < 0) | (columns.filled("alias")[rows] == 0)) & (keys != "")
+                rows, keys = rows[decides], keys[decides]
             found = map(dict.get, signals.take(rows).tolist(), keys.tolist(), repeat(-1))
             index[rows] = np.fromiter(found, np.intp, len(rows))
         index[columns.flagged("is_historical")] = -1
@@ -111,14 +126,17 @@ class Reader:
         return index, types
 
 
-def _members(columns: Columns, parcels: Sequence[Parcel], time: NDArray[np.uint64]) -> Iterator[Parcel]:
-    """A parcel for each template that we want something of."""
-    owner, new = np.repeat(np.arange(len(parcels)), columns.counts), spb.Bag().envelopes.add
+def _members(columns: Columns, parcels: Sequence[Parcel], time: NDArray[np.uint64]) -> Iterator[tuple[int, Parcel]]:
+    """Each template that we want something of: its row, and a parcel of its members."""
+    if "template_value" not in columns.fields:
+        return
+    owner, new = np.repeat(np.arange(len(parcels)), columns.counts), spb.Bag().templates.add
     aliases, names, templates = (
         dict(zip(*(each.tolist() for each in columns[field]), strict=True))
         for field in ("alias", "name", "template_value")
     )
     for row in sorted(templates.keys() - set(columns.flagged("is_historical").tolist())):
         _, table, _, arrival, age, flags = parcels[owner[row]]
-        if inner := table.members(aliases.get(row), names.get(row)):
-            yield spb.parse(templates[row], new()), inner, time.item(row), arrival, age, flags
+        inner = table.members(aliases.get(row), names.get(row))
+        if inner and not (template := spb.parse(templates[row], new())).is_definition:
+            yield row, (template, inner, time.item(row), arrival, age, flags)

@@ -116,7 +116,7 @@ class MqttSource(Handler):
 
     def on_read(self, arrival: int, age: int) -> None:
         self._add: AddRow = partial(self._inbox.add_row, arrival)
-        self._age = age
+        self._arrival, self._age = arrival, age
 
     def on_message(self, message: MQTTMessage) -> None:
         topic, payload = message.topic, message.payload
@@ -131,7 +131,7 @@ class MqttSource(Handler):
                 reader.read(payload, add)
         except Malformed as error:
             if route.lasting and not isinstance(error, Unmatched):  # it may have been a change
-                self._holds.forget(route.lasting)
+                self._holds.forget(route.lasting, self._arrival)
             raise
 
     def on_turn(self) -> None:

@@ -190,7 +190,8 @@ class SparkplugSource(Handler):
             self._inbox.problems.pop(index, None)
         if missing := device.wanted.keys() - names:
             self._flush()
-            self._holds.forget([index for name in missing for index in self._signals(device.wanted[name])])
+            lost = [index for name in missing for index in self._signals(device.wanted[name])]
+            self._holds.forget(lost, self._arrival)
         for name in missing:
             hint = f"; {suggest(name, names)}" if self._inbox.counts["unmatched"] < 20 else ""  # slow
             problem = printable(f'{message.topic} has no metric "{name}"{hint}')
@@ -231,7 +232,7 @@ class SparkplugSource(Handler):
             if half := len(parcels) // 2:  # so that one bad payload costs no other
                 self._add(parcels[:half], senders[:half])
                 return self._add(parcels[half:], senders[half:])
-            node, arrival = senders[0], parcels[0][3]
+            node, (_, _, _, arrival, _, _) = senders[0], parcels[0]
             kind = error.kind if isinstance(error, Malformed) else "errors"
             self._inbox.count(kind, f"{node.group}/{node.name}: {error}")
             self._holds.forget([index for device in node.devices.values() for index in device.indexes], arrival)

@@ -1,10 +1,13 @@
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
 from paho.mqtt.client import MQTTMessage
 
+from plantwatch.engine.log import Status
 from plantwatch.errors import UserError
+from plantwatch.mqtt.connection import Malformed
 from plantwatch.times import MILLISECOND, SECOND
 from tests.daemon.mqtt.rigs import Heard, source
 from tests.support import until
@@ -170,6 +173,19 @@ def test_a_message_that_was_read_before_a_tick_but_handled_after_it_arrives_afte
     heard.source.on_message(message)
     (sample,) = heard.samples("level")
     assert sample.time == read and sample.arrival > tick
+
+
+def test_an_unreadable_message_is_dated_with_those_that_were_read_with_it(tmp_path):
+    heard = Heard(tmp_path, {"url": "mqtt://host"}, level=LEVEL | {"max_age": "never"})
+    heard.inbox.drain()
+    heard.source.on_read(read := time.time_ns(), 0)
+    for payload in b"1", b"{", b"2":
+        message = MQTTMessage(topic=b"plant/unit1/level")
+        message.payload = payload
+        with suppress(Malformed):
+            heard.source.on_message(message)
+    samples = heard.inbox.drain()
+    assert samples.status.tolist() == [Status.GOOD, Status.LINK_DOWN, Status.GOOD] and set(samples.time) == {read}
 
 
 @pytest.mark.parametrize("signal", [{}, {"topic": "a/#/b"}, {"topic": "a+"}, {"topic": "$share/g/a"}, {"topic": "a\0"}])

@@ -141,6 +141,27 @@ async def test_without_a_birth_only_what_explains_itself_is_read(tmp_path, setti
         assert heard.values("c") == [3, -1, 5]
 
 
+async def test_a_name_overrules_an_alias_of_zero(tmp_path, settings, say):
+    async with source(tmp_path, settings, **signals("a", "b", "m_x", "n_x")) as heard:
+
+        def template(name, value):
+            return {"name": name, "alias": 0, "template_value": {"metrics": [double(value, name="x", alias=0)]}}
+
+        say("DBIRTH", 1, double(1, name="a", alias=0), double(2, name="b", alias=0), template("m", 3), template("n", 4))
+        say("DDATA", 2, double(10, name="a", alias=0), double(999, name="other", alias=0), template("m", 30))
+        await heard.shows(a=10, m_x=30)
+        assert [heard.values(name) for name in ("a", "b", "m_x", "n_x")] == [[1, 10], [2], [3, 30], [4]]
+
+
+async def test_members_keep_their_order_among_plain_metrics_and_a_definition_is_no_sample(tmp_path, settings, say):
+    async with source(tmp_path, settings, **signals("m_x")) as heard:
+        say("DDATA", 1, {"name": "m", "template_value": {"metrics": [double(1, name="x")]}})
+        say("DDATA", 2, double(2, name="m/x"))
+        say("DDATA", 3, {"name": "m", "template_value": {"metrics": [double(42, name="x")], "is_definition": True}})
+        await until(lambda: heard.counts["unborn"] == 3)
+        assert heard.values("m_x") == [1, 2]
+
+
 async def test_a_rebirth_may_swap_aliases_and_drop_a_metric(tmp_path, settings, say, caplog):
     async with source(tmp_path, settings, **signals("a", "b", "level")) as heard:
         say("DBIRTH", 1, double(1, name="a", alias=1), double(2, name="b", alias=2), double(3, name="level"))

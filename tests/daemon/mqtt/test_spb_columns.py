@@ -85,6 +85,12 @@ def test_numbers(datatype, metric, meant):
     np.testing.assert_equal(Columns([envelope(metric)]).numbers(np.array([datatype], np.uint32)), [meant])
 
 
+def test_of_two_values_in_one_metric_the_last_counts():
+    both = [spb.Fields(int_value=[1], double_value=[5]), spb.Fields(double_value=[5], bytes_value=[b""])]
+    columns = Columns([spb.Envelope(metrics=[each.SerializeToString() for each in both])])
+    np.testing.assert_equal(columns.numbers(np.zeros(2)), [5, math.nan])
+
+
 def test_limits_of_count_and_depth():
     with pytest.raises(Malformed, match="limit of 1,000,000 metrics"):
         Columns([spb.Envelope.FromString(b"\x12\0" * 1_000_001)])

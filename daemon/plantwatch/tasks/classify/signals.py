@@ -22,14 +22,13 @@ _MINOR = 0.2  # a driver has at least this share of the strongest one's effect
 class Sight:
     """The `n` usable windows of a stretch of ticks, seen as if each asset's label were to stay as it is."""
 
-    points: Array  # [n, inputs]; this and the next are set by `check`
-    misfit: Array  # [n, stages] of the most probable label, without the suspect
-
     def __init__(self, windows: NDArray[Any], probabilities: NDArray[Any], usable: Flags, state: State):
         self._windows = windows
         self.tick, self.asset = np.nonzero(usable)
         self.belief = self.probabilities = probabilities[usable]  # `check` takes from the belief what cannot be
         self.label, self.named, self.suspect = (state[key][self.asset] for key in ("label", "named", "suspect"))
+        self.points: Array = np.empty((len(self.tick), 0))  # [n, inputs]; this and the next are set by `check`
+        self.misfit = self.points  # [n, stages] of the most probable label, without the suspect
 
     def check(self, envelope: Envelope, predict: Predict, state: State) -> int:
         """Settle the suspects of the first tick, and return how many ticks they stand for.
@@ -53,7 +52,7 @@ class Sight:
 
     def keep(self, rows: Flags) -> None:
         """Drop the other windows."""
-        for name in {"tick", "asset", "belief", "label", "named", "suspect", "points", "misfit"} & vars(self).keys():
+        for name in "tick", "asset", "probabilities", "belief", "label", "named", "suspect", "points", "misfit":
             setattr(self, name, getattr(self, name)[rows])
 
     def _veto(self, envelope: Envelope) -> None:
