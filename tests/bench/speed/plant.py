@@ -127,10 +127,10 @@ def publish(load, port, start, rows):
                 client.loop_read()
 
 
-async def serve(load, plant, start):
+async def serve(load, plant, start, subscribed):
     """asyncua's server spends more on a value than its client does, so the changes are encoded in bulk.
 
-    `start.value` is set once the server listens.
+    `start.value` is set once the server listens. It sends no first values, so the plant must wait for `subscribed`.
     """
     handles = np.full(load.assets * len(load.signals), -1)
     nodes = [f"{name}.{signal}" for name in load.names for signal in load.signals]
@@ -139,6 +139,8 @@ async def serve(load, plant, start):
     async def accept(service, parameters, _):
         for item in parameters.ItemsToCreate:
             handles[places[item.ItemToMonitor.NodeId.Identifier]] = item.RequestedParameters.ClientHandle
+        if handles.min() >= 0:
+            subscribed.set()
         return [ua.MonitoredItemCreateResult(RevisedSamplingInterval=250)] * len(parameters.ItemsToCreate)
 
     def pop(subscription, result, limit):

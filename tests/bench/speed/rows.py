@@ -37,7 +37,8 @@ def compare(load, *others):
         for subject in plantwatch, *others:
             yield describe(subject.__name__, [turn[subject] for turn in turns])
         if any(each.audit.right < 0.99 * each.audit.due for turn in turns for each in turn.values()):
-            yield "=> no ratio, since results are missing or wrong"
+            yield "=> no ratio, since results are missing or wrong. The daemon's warnings:"
+            yield from (line for turn in turns for line in turn[plantwatch].log.splitlines() if "WARNING" in line)
             return
         if peers := {script, node_red} & set(others):
             ratios = [min(turn[peer].cost for peer in peers) / turn[plantwatch].cost for turn in turns]

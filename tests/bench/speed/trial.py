@@ -64,6 +64,7 @@ class Trial:
     share: float  # of one core
     mb: float
     audit: Audit
+    log: str
 
 
 def trial(subject, load):
@@ -88,14 +89,14 @@ def measure(subject, run):
     time.sleep(1)  # for the last results
     first = SETTLE * SECOND // load.period
     found = audit(run.heard, load, run.start, range(first, first + load.seconds * SECOND // load.period))
-    return Trial(cpu / seconds * load.seconds / max(found.right, 1) * 1e6, cpu / seconds, mb, found)
+    return Trial(cpu / seconds * load.seconds / max(found.right, 1) * 1e6, cpu / seconds, mb, found, run.log)
 
 
 @contextmanager
 def running(subject, load, seconds=None):
     """A subject with full windows, to which the plant plays for `seconds`. A slow machine gets a longer lead."""
     signals = load.assets * len(load.signals)
-    lead = 1.3 + signals / (12_000 if load.traffic == "opcua" else 100_000) + load.models / 50
+    lead = 1.3 + signals / (8_000 if load.traffic == "opcua" else 100_000) + load.models / 50
     for patience in 1, 2, 4, 8:
         with ExitStack() as stack:
             try:
@@ -120,8 +121,9 @@ def _start(stack, subject, load, lead, seconds):
     heard = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")), "heard")
     _spawn(stack, listen, heard)
     server, shared_start = Plant() if load.traffic == "opcua" else None, _FORK.Value("q", 0)
+    subscribed = _FORK.Event()
     if server:
-        child = _fork(stack, lambda: asyncio.run(plant.serve(load, server, shared_start)))
+        child = _fork(stack, lambda: asyncio.run(plant.serve(load, server, shared_start, subscribed)))
         wait_for(lambda: any(each.status == "LISTEN" for each in psutil.Process(child.pid).net_connections()), 120)
     site = subjects.Site(load, folder, broker.port, server and server.url)
     command, ours = subject(site), subject is subjects.plantwatch
@@ -130,6 +132,8 @@ def _start(stack, subject, load, lead, seconds):
 
     def ready():
         assert run.process.poll() is None, run.log
+        if server and not subscribed.is_set():
+            return False
         return run.get("/readyz") if ours else _READY.get(subject, "ready") in run.log
 
     wait_for(ready, 120, f"{subject.__name__} to start")
