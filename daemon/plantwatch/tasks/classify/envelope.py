@@ -62,7 +62,6 @@ class Envelope:
         self._precision = np.square(self._whitening).sum(-1)  # the diagonal: [labels, stages, inputs]
         # [labels, stages]: 0 at the onset, below 1 while the label is beginning, and 1 from then on
         self.lateness = np.outer([each.staged for each in labels], np.linspace(0, 1, self._means.shape[1]))
-        self.early = self.lateness < 1
 
     def misfit(self, points: Array, labels: Indexes, without: Indexes | None = None) -> Array:
         """`[n, stages]`. `without: [n]` is a signal to leave out of account, or -1."""

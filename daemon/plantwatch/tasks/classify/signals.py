@@ -73,7 +73,7 @@ class Sight:
         """
         basis, settled = np.where(self.named >= 0, self.named, top), self.label == self.named
         lively = envelope.lively.take(np.where(settled, basis, -1), axis=0)
-        explained = ((self.misfit <= FITS) & (envelope.early[top] | (top == self.named)[:, None])).any(1)
+        explained = ((self.misfit <= FITS) & ((envelope.lateness[top] < 1) | (top == self.named)[:, None])).any(1)
         still = lively & (self._windows[:, :, 0] == self._windows[:, :, -1])[self.tick, self.asset]
         suspect, doubtful = np.full(len(top), -1), ~explained | (top != self.label) | (self.suspect >= 0)
         if still.any():
