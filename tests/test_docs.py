@@ -15,22 +15,22 @@ import pandas as pd
 import pytest
 from msgspec.structs import fields, replace
 
-from plantwatch.assets import Signal
-from plantwatch.bundle import Manifest
-from plantwatch.calculators import CALCULATORS
 from plantwatch.cli import COMMANDS, load_command
-from plantwatch.config import Config, Setup
+from plantwatch.config.tasks import Tasks
+from plantwatch.connectors import SINKS, SOURCES
 from plantwatch.engine.quality import Reason
-from plantwatch.plan import Tasks
-from plantwatch.results import Payload
-from plantwatch.settings import convert
-from plantwatch.sinks import SINKS
-from plantwatch.sources import SOURCES
+from plantwatch.engine.results import Payload
+from plantwatch.engine.settings import Signal
+from plantwatch.monitors.bundle import Manifest
+from plantwatch.monitors.calculators import CALCULATORS
+from plantwatch.runtime.setup import Config, Setup
+from plantwatch.values.settings import convert
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.profile import TagProfile
 from plantwatch_export.learners import LEARNERS
+from plantwatch_export.learners.recipes import load_recipe
 from plantwatch_export.networks import NETWORKS, network_type
-from plantwatch_export.recipe import Recipe, load_recipe
+from plantwatch_export.recipes.recipe import Recipe
 from tests.support import plantwatch, wait_for
 from tests.support.daemon import Daemon
 from tests.support.docs import FENCE, PAGES, ROOT, anchors, blocks, listed, prose, spans, text
@@ -184,25 +184,25 @@ def test_every_option_is_in_the_manual(name):
 # A page -> the tables of settings that it is the reference for, and those whose keys it may leave to another page.
 REFERENCES = {
     "config": lambda: (
-        named(".config", "Config", "Http", "Recording", "SourceSettings")
-        + named(".assets", "Assets", "Signal", "Monitor", "RunWhen", "Alert"),
+        named(".runtime.setup", "Config", "Http", "Recording", "SourceSettings", "Assets")
+        + named(".engine.settings", "Signal", "Monitor", "RunWhen", "Alert"),
         [],
     ),
-    "mqtt": lambda: (links("mqtt"), [Signal, *named(".sources.base", "SourceSettings")]),
+    "mqtt": lambda: (links("mqtt"), [Signal, *named(".connectors.source", "SourceSettings")]),
     "sparkplug": lambda: (links("sparkplug"), [Signal, *links("mqtt")]),
-    "opcua": lambda: (links("opcua"), named(".sources.base", "SourceSettings")),
+    "opcua": lambda: (links("opcua"), named(".connectors.source", "SourceSettings")),
     "lab": lambda: (links("lab"), [Signal, *links("mqtt")]),
-    "heat-exchanger": lambda: (named(".calculators.heat_exchanger", "Parameters", "Fluid", "Clean"), []),
-    "cooling-water": lambda: (named(".calculators.cooling_water", "Parameters"), []),
+    "heat-exchanger": lambda: (named(".monitors.calculators.heat_exchanger", "Parameters", "Fluid", "Clean"), []),
+    "cooling-water": lambda: (named(".monitors.calculators.cooling_water", "Parameters"), []),
     "history": lambda: ([ReadOptions, TagProfile], [recipe("soft_sensor"), Signal]),
-    "recipe": lambda: (named("_export.recipe", "Recipe", "Split", "Select", "LeaveOut"), [ReadOptions]),
-    "reactor": lambda: ([recipe("classify"), *named(".tasks.classify.task", "Parameters")], [Recipe]),
-    "forecast": lambda: ([recipe("forecast"), *named(".calculators.calendar", "Parameters")], [Recipe]),
+    "recipe": lambda: (named("_export.recipes.recipe", "Recipe", "Split", "Select", "LeaveOut"), [ReadOptions]),
+    "reactor": lambda: ([recipe("classify"), *named(".monitors.tasks.classify", "Parameters")], [Recipe]),
+    "forecast": lambda: ([recipe("forecast"), *named(".monitors.calculators.calendar", "Parameters")], [Recipe]),
     "pump": lambda: (
-        [recipe("regimes"), *named(".tasks.regimes.task", "Parameters", "Baseline")],
+        [recipe("regimes"), *named(".monitors.tasks.regimes", "Parameters", "Baseline")],
         [recipe("classify")],
     ),
-    "fly-ash": lambda: ([recipe("soft_sensor"), *named(".calculators.carbon_loss", "Parameters")], [Recipe]),
+    "fly-ash": lambda: ([recipe("soft_sensor"), *named(".monitors.calculators.carbon_loss", "Parameters")], [Recipe]),
     "bundles": lambda: ([Manifest], []),
     "results": lambda: ([Payload], []),
 }

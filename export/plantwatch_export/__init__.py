@@ -7,7 +7,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from plantwatch.errors import UserError
+    from plantwatch.values.errors import UserError
     from plantwatch_export.api import Replayed, read_frame, replay_frame
     from plantwatch_export.history import History, ReadOptions, read_history, read_runs
     from plantwatch_export.training.pipeline import Trained, train
@@ -25,7 +25,7 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "plantwatch.errors": ("UserError",),
+    "plantwatch.values.errors": ("UserError",),
     "plantwatch_export.api": ("Replayed", "read_frame", "replay_frame"),
     "plantwatch_export.history": ("History", "ReadOptions", "read_history", "read_runs"),
     "plantwatch_export.training.pipeline": ("Trained", "train"),

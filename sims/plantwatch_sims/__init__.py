@@ -6,7 +6,7 @@ A simulator is a module with `UNITS` (its signals), `training_files(seed)` and `
 
 from typing import Any
 
-from plantwatch.settings import lookup
+from plantwatch.values.settings import lookup
 
 SIMULATORS = {
     "reactor": "plantwatch_sims.pwr",

@@ -15,17 +15,18 @@ import pandas as pd
 import typer
 from iotcore import Broker
 
-from plantwatch.clock import Clock
-from plantwatch.config import Setup, bindings_by_source
+from plantwatch.config.bindings import bindings_by_source
 from plantwatch.engine.core import Engine
-from plantwatch.logs import set_up_logging
-from plantwatch.results import Payload, Results
-from plantwatch.service import Service
-from plantwatch.settings import split_address
+from plantwatch.engine.results import Payload, Results
+from plantwatch.runtime.logs import set_up_logging
+from plantwatch.runtime.service import Service
+from plantwatch.runtime.setup import Setup
 from plantwatch.state.journal import write_checkpoint
-from plantwatch.times import DAY, SECOND
+from plantwatch.values.clock import Clock
+from plantwatch.values.settings import split_address
+from plantwatch.values.times import DAY, SECOND
 from plantwatch_export.history import ReadOptions
-from plantwatch_export.replay.playback import Playback
+from plantwatch_export.playing.playback import Playback
 from plantwatch_sims import simulator
 from plantwatch_sims.players import Track, mqtt_outlet, opcua_outlet, play
 from plantwatch_sims.simulate import signals_of
@@ -134,14 +135,14 @@ def _fill_windows(setup: Setup, frames: dict[str, pd.DataFrame], now: int) -> li
 async def _narrate(service: Service, past: list[Results]) -> None:
     """Show the past, then print each change of label."""
     await service.started.wait()
-    while past:
-        service.ticker.board.trails.recall(past.pop(0))
-    for entry in service.ticker.board.entries():  # no broker has had these, and the next may be an hour away
-        for outlet in service.ticker.links.outlets.values():
-            outlet.worker.publish(replace(entry.results, repeat=False))
+    service.ticker.trails.recall(past)
+    past.clear()
+    for entry in service.ticker.board.entries().values():  # no broker has had these, and the next may be an hour away
+        for sink in service.ticker.links.sinks.values():
+            sink.worker.publish(replace(entry.results, repeat=False))
     said: dict[tuple[str, str], str] = {}
     while True:
-        for entry in service.ticker.board.entries():
+        for entry in service.ticker.board.entries().values():
             for record, line in _label_lines(entry.results):
                 if said.get((record.asset, record.monitor)) != line:
                     said[record.asset, record.monitor] = line
@@ -151,7 +152,7 @@ async def _narrate(service: Service, past: list[Results]) -> None:
 
 def _label_lines(results: Results) -> Iterator[tuple[Payload, str]]:
     """Each result of a monitor that has labels, in words."""
-    fields = [each for each in results.group.task.fields if each.labels and each.metric]
+    fields = [each for each in results.batch.fields if each.labels and each.metric]
     columns = {each.name: results.column(each) for each in fields} if results.values else {}
     for index, record in enumerate(results.records() if fields else ()):
         words = []

@@ -17,12 +17,12 @@ from asyncua import ua
 from asyncua.ua.status_codes import StatusCodes
 from paho.mqtt.enums import CallbackAPIVersion
 
-from plantwatch.assets import for_asset
-from plantwatch.clock import Clock
-from plantwatch.errors import UserError, at
-from plantwatch.mqtt.settings import address
-from plantwatch.opcua.server import read_only_server
-from plantwatch.times import SECOND, format_time, to_datetime
+from plantwatch.connectors.mqtt.settings import address
+from plantwatch.connectors.opcua.server import read_only_server
+from plantwatch.engine.settings import for_asset
+from plantwatch.values.clock import Clock
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.times import SECOND, format_time, to_datetime
 from plantwatch_export.history import History, Tag
 
 NAMESPACE = "urn:plantwatch:simulator"

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from plantwatch.times import SECOND
+from plantwatch.values.times import SECOND
 from plantwatch_sims.noise import Array, lag
 
 PERIOD = SECOND

@@ -11,12 +11,12 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from plantwatch.assets import check_name
-from plantwatch.clock import Clock
-from plantwatch.errors import UserError, at, suggest
-from plantwatch.logs import set_up_logging
-from plantwatch.settings import split_address
-from plantwatch.times import SECOND, format_time
+from plantwatch.config.assets import check_name
+from plantwatch.runtime.logs import set_up_logging
+from plantwatch.values.clock import Clock
+from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.settings import split_address
+from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.history import History, ReadOptions, read_history, read_runs
 from plantwatch_export.history.names import short_name
 from plantwatch_export.history.options import RunColumn, with_read_options

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from plantwatch.bundle import Bundle
+from plantwatch.monitors.bundle import Bundle
 from plantwatch_sims import tower
 from tests.support import plantwatch
 

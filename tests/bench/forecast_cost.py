@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from plantwatch.assets import Bounds, Monitor
-from plantwatch.bundle import Bundle, Input, Manifest
-from plantwatch.tasks.base import Block
-from plantwatch.tasks.forecast.task import Forecast
+from plantwatch.engine.fields import Input
+from plantwatch.engine.settings import Bounds, Monitor
+from plantwatch.monitors.bundle import Bundle, Manifest
+from plantwatch.monitors.tasks.forecast import Forecast
+from tests.support.stages import Stages
 
 WINDOW, HORIZON, SIGNALS, ASSETS = 384, 96, 21, 200
 
@@ -32,10 +33,10 @@ def milliseconds(call, repeats):
 
 
 def attention():
+    from plantwatch_export.fitting.export import export
     from plantwatch_export.learners.base import Named
     from plantwatch_export.networks.attention import Attention
     from plantwatch_export.networks.base import Shape
-    from plantwatch_export.training.export import export
 
     shape = Shape(WINDOW, SIGNALS, HORIZON * SIGNALS, horizon=HORIZON, follows=tuple(range(SIGNALS)))
     manifest = Manifest(task="forecast", inputs=(Input("x"),) * SIGNALS, period=1, window=WINDOW)
@@ -98,8 +99,7 @@ def tick(path):
     example = np.frombuffer(bundle.manifest.example.windows, "<f4").reshape(-1, WINDOW, SIGNALS)
     windows = example[np.arange(ASSETS) % len(example)]
     assets, usable = ["asset"] * ASSETS, np.ones((1, ASSETS), bool)
-    block = Block(np.zeros(1, np.int64), assets, windows[None], usable, task.initial_state(assets))
-    ours = milliseconds(partial(task.run, block), 15)
+    ours = milliseconds(partial(Stages(task, assets).run, [0], windows[None], usable), 15)
     peak = next(line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from plantwatch.assets import Monitor
-from plantwatch.tasks.base import Block
-from plantwatch.tasks.forecast.task import Forecast
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.tasks.forecast import Forecast
 from plantwatch_export.training.pipeline import train
+from tests.support.stages import Stages
 
 SIZES = (192, 48), (384, 96)
 
@@ -33,9 +33,7 @@ def score(title, trained, runs, spread, seconds):
         spans = sliding_window_view(run[names].to_numpy(np.float32), recipe.window + recipe.horizon, axis=0)
         past, truth = spans[:, :, : recipe.window], spans[:, own, recipe.window :]
         times, usable = np.arange(len(past)) * task.period, np.ones((len(past), 1), bool)
-        values = task.run(
-            Block(times, ["run"], past.swapaxes(1, 2)[:, None], usable, task.initial_state(["run"]))
-        ).values
+        values = Stages(task).run(times, past.swapaxes(1, 2)[:, None], usable)
         curve, low, high = (np.hstack([values[name + end] for name in outputs]) for end in ("", "_low", "_high"))
         errors = (np.square(each / scale, dtype=float).sum() for each in (truth - curve, truth - past[:, own, -1:]))
         sums += [*errors, ((low <= truth) & (truth <= high)).sum()]

@@ -24,9 +24,10 @@ import pyarrow.parquet as pq
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper, numpy_helper
 
-from plantwatch import bundle
-from plantwatch.bundle import Input, Manifest
-from plantwatch.times import SECOND
+from plantwatch.engine.fields import Input
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Manifest
+from plantwatch.values.times import SECOND
 from plantwatch_export.history import read_history
 from plantwatch_export.replay import replay_command
 from tests.support.models import summing_model

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from plantwatch.bundle import Bundle
-from plantwatch.clock import Clock
-from plantwatch.times import SECOND
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.values.clock import Clock
+from plantwatch.values.times import SECOND
 from tests.support import free_port, need, plantwatch, wait_for
 from tests.support.daemon import Daemon
 from tests.support.mosquitto import Mosquitto

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from plantwatch.config import Setup
-from plantwatch.results import Results
-from plantwatch.times import SECOND
+from plantwatch.engine.results import Results
+from plantwatch.runtime.setup import Setup
+from plantwatch.values.times import SECOND
 from plantwatch.web.trails import Trails
 from tests.support import wait_for
 from tests.support.daemon import Daemon
@@ -40,14 +40,14 @@ monitors.sum = {{ model = "sum.onnx", alerts = [{{ output = "now", above = 80 }}
                 size = max(len(daemon.get(path)[1]) for _ in range(REQUESTS))
                 used = (sum(process.cpu_times()[:2]) - before) / REQUESTS
                 print(f"{path}: {used * 1e3:.1f} ms of CPU, the ticks meanwhile included; {size / 1e3:.0f} kB")
-        (group,) = Setup.load(daemon.path).plan().groups
+        (batch,) = Setup.load(daemon.path).plan().batches
     trails, zeros = Trails(), np.zeros((1, ASSETS), np.int32)
-    trails.configure([group])
+    trails.configure([batch])
     values = {"now": zeros.astype(float)}
-    ticks = [Results(group, np.array([n * SECOND]), zeros, zeros, values) for n in range(TICKS)]
+    ticks = [Results(batch, np.array([n * SECOND]), zeros, zeros, values) for n in range(TICKS)]
     started = time.process_time()
     for results in ticks:
-        trails.add(results)
+        trails.publish(results)
     print(f"trails: {(time.process_time() - started) / TICKS * 1e6:.0f} us of CPU a tick")
 
 

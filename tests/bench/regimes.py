@@ -19,14 +19,14 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
-from plantwatch.assets import Monitor
-from plantwatch.bundle import Bundle
-from plantwatch.tasks.base import Block
-from plantwatch.tasks.regimes.task import Regimes
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.tasks.regimes import Regimes
 from plantwatch_export import replay_frame
 from plantwatch_export.ticc import TICC
 from plantwatch_export.ticc.lasso import Admm, refine
 from plantwatch_sims import pump
+from tests.support.stages import Stages
 from tests.support.ticc import accuracy, correlated_regimes, dense, dense_admm, diagonal_sums, objective, stack
 
 SIGNALS = list(pump.UNITS)
@@ -169,9 +169,9 @@ def bands(_):
         [*map(str, range(200))],
     )
     windows = pump.simulate(180 * 200)[SIGNALS].to_numpy(np.float32).reshape(1, 200, 180, -1)
-    state, started = task.initial_state(assets), time.process_time()
+    stages, started = Stages(task, assets), time.process_time()
     for tick in range(500):
-        task.run(Block(np.array([tick * pump.PERIOD]), assets, windows, np.ones((1, 200), bool), state))
+        stages.run([tick * pump.PERIOD], windows, np.ones((1, 200), bool))
     print(f"the task takes {(time.process_time() - started) / 500 * 1e3:.1f} ms a tick for 200 assets")
 
 

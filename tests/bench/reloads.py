@@ -7,7 +7,7 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from plantwatch.times import MILLISECOND
+from plantwatch.values.times import MILLISECOND
 from tests.support import wait_for
 from tests.support.daemon import rigged
 from tests.support.models import summing_model
@@ -16,7 +16,7 @@ from tests.support.mosquitto import Mosquitto
 # On SIGUSR1 it logs how many plans are alive, and how many objects of any kind.
 COUNTING = """
 import gc, signal
-from plantwatch.plan import Plan
+from plantwatch.config.plan import Plan
 def count(*_):
     gc.unfreeze()
     gc.collect()

@@ -33,7 +33,8 @@ def assert_replays_to(expected, replayed):
     for key, then in wanted.items():
         now = results[key]
         for name, value in then.pop("values").items():
-            assert now["values"][name] == pytest.approx(value, rel=1e-3, abs=1e-4), (key, name)
+            words = isinstance(value[0] if value and isinstance(value, list) else value, str | None)
+            assert now["values"][name] == (value if words else pytest.approx(value, rel=1e-3, abs=1e-4)), (key, name)
         assert then.items() <= now.items()
 
 
@@ -62,7 +63,7 @@ def test_the_outbox_is_whole(release):
         outbox, messages = Outbox(release / "state/outbox-mqtt-results.sqlite", 10**8), []
         await outbox.open()
         while batch := await outbox.oldest():
-            messages += batch.letters
+            messages += batch.messages
             await outbox.remove(batch)
         await outbox.close()
         return messages

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from plantwatch.times import SECOND
+from plantwatch.values.times import SECOND
 from tests.bench.live_labels import live_and_replayed
 from tests.support import plantwatch
 from tests.support.models import summing_model

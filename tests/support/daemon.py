@@ -16,7 +16,7 @@ from tests.support import free_port, wait_for
 _RIGGED = """
 import pathlib, sys, time
 from plantwatch.cli import main
-from plantwatch.clock import Clock
+from plantwatch.values.clock import Clock
 folder, now = pathlib.Path(sys.argv[1]).parent, Clock.now
 Clock.now = lambda self: now(self) + int((folder / "step").read_text())
 {}

@@ -3,9 +3,10 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from plantwatch import bundle
-from plantwatch.bundle import Input, Manifest
-from plantwatch.times import SECOND
+from plantwatch.engine.fields import Input
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Manifest
+from plantwatch.values.times import SECOND
 
 
 def linear_graph(weights):

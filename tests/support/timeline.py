@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from plantwatch.assets import Assets
-from plantwatch.bundle import Input
+from plantwatch.config.assets import Assets
+from plantwatch.config.plan import make_plan
+from plantwatch.config.wired_block import Traits
 from plantwatch.engine.core import Engine
+from plantwatch.engine.fields import Field, Input
 from plantwatch.engine.log import LabResult, Samples
-from plantwatch.plan import Traits, make_plan
-from plantwatch.settings import convert
-from plantwatch.tasks.base import Field, Outcome, Task
-from plantwatch.times import SECOND
+from plantwatch.engine.stage import Outcome, Stage
+from plantwatch.engine.task import Task
+from plantwatch.values.settings import convert
+from plantwatch.values.times import SECOND
 
 EPOCH = 1_798_848_000 * SECOND  # 2027-01-02
 SOURCES = {
@@ -34,14 +36,22 @@ class Sum(Task):
         self.inputs = [Input(each) if isinstance(each, str) else each for each in inputs]
         self.window, self.period = window, round(period * 1000) * 1_000_000
 
-    def initial_state(self, assets):
-        return {"calls": np.zeros(len(assets))}
+    @classmethod
+    def stages(cls, batch):
+        return [Summing()]
 
-    def run(self, block):
+
+class Summing(Stage):
+    name = "sum"
+
+    def initial_state(self, assets):
+        return {"calls": np.zeros(assets)}
+
+    def run(self, block, state):
         assert np.isfinite(block.windows[block.usable]).all()
-        calls = block.state["calls"] + block.usable.cumsum(axis=0)
-        block.state["calls"] = calls[-1]
-        return Outcome({"now": block.windows[:, :, -1].sum(2), "total": block.windows.sum((2, 3)), "calls": calls})
+        calls = state["calls"] + block.usable.cumsum(axis=0)
+        values = {"now": block.windows[:, :, -1].sum(2), "total": block.windows.sum((2, 3)), "calls": calls}
+        return Outcome(values, state={"calls": calls[-1]})
 
 
 class Timeline:
@@ -59,6 +69,11 @@ class Timeline:
         now, tables = (after.engine.now, after.engine.snapshot()) if after else (ns(start) - 1, [])
         self.engine = Engine(self.plan.circuit, now, tables, live=live, report=self._report)
         self.results = []
+
+    @property
+    def runner(self):
+        (only,) = self.engine.runners.values()
+        return only
 
     def _report(self, kind, channels):
         self.troubles += [kind] * len(channels)

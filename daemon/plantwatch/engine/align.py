@@ -10,7 +10,7 @@ from plantwatch.engine.log import join, take
 from plantwatch.engine.quality import BAD, Reason, Verdicts, reason_of, verdict
 from plantwatch.engine.runs import Runs, running_max
 from plantwatch.engine.snapshot import Table
-from plantwatch.times import NEVER
+from plantwatch.values.times import NEVER
 
 GOOD_COVERAGE, LEAST_COVERAGE = 0.9, 0.5
 LATE_FOR_TICKS = 30  # how long `late` stays on a signal that is sent only when it changes
@@ -48,7 +48,9 @@ class Aligner:
         self._column = np.full(len(blame), -1, np.int32)
         self._column[held.channel] = np.arange(size)
         self._held = _Known(np.arange(size), held.at, held.value, held.verdict, held.expires, held.lapse)
-        self._pending: list[_Known] = []
+        self._arrived: list[tuple[Changes, int]] = []  # and the watermark when each came
+        self._pending: list[_Known] = []  # their times are fixed, but not yet folded in
+        self._waiting = 0  # changes in those two
         self._missed = np.zeros((4, size), bool)  # whether each of the latest samples missed its tick
         self._sums = np.zeros((3 * means, size))  # since the last tick: value x time, time with a value, time uncertain
         self.watermark = self._folded = 0
@@ -57,25 +59,9 @@ class Aligner:
         return np.asarray(self._column[channels] + len(self.channels) * mean, np.intp)
 
     def add(self, changes: Changes) -> None:
-        column = self._column.take(changes.channel).astype(np.intp)
-        changes = changes._replace(channel=column)
-        if (column < 0).any():
-            changes = take(changes, column >= 0)
-        at = np.maximum(changes.at, np.maximum(changes.arrival - self.lateness, self.watermark + 1))
-        missed = changes.timed & (at > changes.at)
-        if missed.any() or self._missed.any():
-            missed &= (at - 1) // self.period > (changes.at - 1) // self.period
-            self._report("late", self.channels[changes.channel[missed]])
-            late = np.sum(Runs(changes.channel).recent(missed, self._missed), axis=0) >= 3
-            ends = late & (changes.expires >= NEVER)
-            changes = changes._replace(
-                verdict=np.maximum(changes.verdict, verdict(late * Reason.LATE, self._blame[changes.channel])),
-                expires=np.where(ends, at + LATE_FOR_TICKS * self.period, changes.expires),
-                lapse=np.where(ends, changes.verdict, changes.lapse),
-            )
-        self._pending.append(
-            _Known(changes.channel, at, changes.value, changes.verdict, changes.expires, changes.lapse)
-        )
+        """Changes of its own channels. They are looked at together when a tick is due, which is much cheaper."""
+        self._arrived.append((changes, self.watermark))
+        self._waiting += len(changes.at)
 
     def advance(self, watermark: int, most: int) -> Rows | None:
         """The rows of the ticks that the watermark has passed, but of no more than the `most` latest."""
@@ -110,19 +96,51 @@ class Aligner:
 
     @property
     def _crowded(self) -> bool:
-        waiting = sum(len(part.at) for part in self._pending)
-        return len(self._pending) > _MAX_PARTS or waiting > _MAX_WAITING + 2 * len(self.channels)
+        parts = len(self._arrived) + len(self._pending)
+        return parts > _MAX_PARTS or self._waiting > _MAX_WAITING + 2 * len(self.channels)
+
+    def _place_arrived(self) -> _Known:
+        """Fix the time from which each change counts."""
+        parts, watermarks = zip(*self._arrived, strict=True)
+        self._arrived = []
+        changes = join(parts)
+        settled = np.array(watermarks).repeat([len(part.at) for part in parts])
+        at = np.maximum(changes.at, np.maximum(changes.arrival - self.lateness, settled + 1))
+        column = self._column.take(changes.channel).astype(np.intp)
+        placed = _Known(column, at, changes.value, changes.verdict, changes.expires, changes.lapse)
+        delayed = changes.timed & (at > changes.at)
+        if not delayed.any() and not self._missed.any():
+            return placed
+        missed = delayed & ((at - 1) // self.period > (changes.at - 1) // self.period)
+        self._report("late", changes.channel[missed])
+        order = np.argsort(column, kind="stable")
+        return self._mark_late(take(placed, order), missed[order])
+
+    def _mark_late(self, changes: _Known, missed: NDArray[np.bool_]) -> _Known:
+        """A signal is late while three of its last five samples missed their ticks. `changes` are sorted by channel."""
+        late = np.sum(Runs(changes.channel).recent(missed, self._missed), axis=0) >= 3
+        ends = late & (changes.expires >= NEVER)
+        return changes._replace(
+            verdict=np.maximum(changes.verdict, verdict(late * Reason.LATE, self._blame[changes.channel])),
+            expires=np.where(ends, changes.at + LATE_FOR_TICKS * self.period, changes.expires),
+            lapse=np.where(ends, changes.verdict, changes.lapse),
+        )
 
     def _take_due(self) -> list[_Known]:
+        parts = [*self._pending, self._place_arrived()] if self._arrived else self._pending
         due: list[_Known] = []
-        parts, self._pending = self._pending, []
+        self._pending = []
         for part in parts:
             now = part.at <= self.watermark
-            for kept, chosen in (due, now), (self._pending, ~now):
-                if chosen.any():
-                    kept.append(part if chosen.all() else take(part, chosen))
+            count = np.count_nonzero(now)
+            if count:
+                due.append(part if count == len(now) else take(part, now))
+            if count < len(now):
+                self._pending.append(take(part, ~now) if count else part)
+        self._waiting = sum(len(part.at) for part in self._pending)
         if self._crowded:
             self._pending = [self._thin_pending()]
+            self._waiting = len(self._pending[0].at)
         return due
 
     def _thin_pending(self) -> _Known:

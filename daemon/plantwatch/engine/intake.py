@@ -10,7 +10,7 @@ from plantwatch.engine.log import FIRST, Samples, Status, take
 from plantwatch.engine.quality import BAD, Reason, Verdicts, blame_of, reason_of, verdict
 from plantwatch.engine.runs import Runs, median5
 from plantwatch.engine.snapshot import Table
-from plantwatch.times import NEVER, SECOND
+from plantwatch.values.times import NEVER, SECOND
 
 MAX_AHEAD = 5 * SECOND
 MIN_AGE = 3 * SECOND

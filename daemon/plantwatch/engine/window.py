@@ -1,4 +1,4 @@
-"""The ring of recent rows that a group shares, and the quality of each window in it."""
+"""The ring of recent rows that a batch shares, and the quality of each window in it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from plantwatch.bundle import Input
+from plantwatch.engine.fields import Input
 from plantwatch.engine.log import pieces
 from plantwatch.engine.quality import BAD, FIRST_BAD, Reason, Verdicts, blame_of, reason_of, verdict
 
@@ -30,14 +30,16 @@ def allowed_range(inputs: Sequence[Input]) -> tuple[NDArray[np.float64], NDArray
 class Ring:
     """Rows are only ever appended, and a full ring is replaced, so another thread can read windows given out before."""
 
-    def __init__(self, assets: int, steps: int, inputs: Sequence[Input], blame: Verdicts, dtype: Any) -> None:
-        """`blame` is [assets, inputs]."""
+    def __init__(self, steps: int, allowed: NDArray[np.float64], blame: Verdicts, dtype: Any) -> None:
+        """`allowed: [assets, 2, inputs]` holds each asset's `allowed_range`. `blame` is [assets, inputs]."""
+        assets, inputs = blame.shape
         self.steps, self._blame, self._end = steps, blame, steps
-        self._values = np.full((assets, steps, len(inputs)), np.nan, dtype)  # a missing row repeats the one before
+        self._values = np.full((assets, steps, inputs), np.nan, dtype)  # a missing row repeats the one before
         self._reasons = np.full(self._values.shape, Reason.WARMING_UP, np.uint8)
         self._worst = np.zeros((assets, steps), np.int32)  # the verdict of each row
         self._filled = np.zeros(assets, np.int64)  # rows since every input had a value
-        self._low, self._high = (each.astype(dtype) for each in allowed_range(inputs))
+        self._low = allowed[:, 0].astype(dtype)  # [assets, inputs]
+        self._high = allowed[:, 1].astype(dtype)
 
     def push(self, values: NDArray[Any], verdicts: Verdicts) -> Windows:
         """Append rows `[ticks, assets, inputs]` and return the window that ends at each."""
@@ -53,7 +55,7 @@ class Ring:
         start, self._end, self._filled = self._end, self._end + ticks, filled[-1]
         self._values[:, start : self._end] = values.swapaxes(0, 1)
         self._reasons[:, start : self._end] = reason_of(verdicts).swapaxes(0, 1)
-        self._worst[:, start : self._end] = self._judge_rows(values, verdicts, self._blame).T
+        self._worst[:, start : self._end] = self._judge_rows(values, verdicts, slice(None)).T
 
         rows = self._values[:, start + 1 - steps :]
         shape, strides = (ticks, len(rows), steps, rows.shape[2]), (rows.strides[1], *rows.strides)
@@ -81,14 +83,15 @@ class Ring:
             own[:, : self.steps] = given.reshape(len(own), -1, self.steps).swapaxes(1, 2)
         for some in pieces(len(self._values), self._values[0].size):
             values, reasons = self._values[some, : self.steps], self._reasons[some, : self.steps]
-            blame = self._blame[some, None]
-            self._worst[some, : self.steps] = self._judge_rows(values, verdict(reasons, blame), blame)
+            verdicts = verdict(reasons.swapaxes(0, 1), self._blame[some])
+            self._worst[some, : self.steps] = self._judge_rows(values.swapaxes(0, 1), verdicts, some).T
             self._filled[some] = (~np.isnan(values).any(axis=2)).sum(axis=1)
 
-    def _judge_rows(self, values: NDArray[Any], verdicts: Verdicts, blame: Verdicts) -> Verdicts:
-        """The worst verdict along the last axis, which is the inputs."""
-        if (outside := (values < self._low) | (values > self._high)).any():
-            verdicts = np.maximum(verdicts, verdict(outside * Reason.OUT_OF_TRAINING_RANGE, blame))
+    def _judge_rows(self, values: NDArray[Any], verdicts: Verdicts, assets: slice) -> Verdicts:
+        """The worst verdict of each row, from `[ticks, assets, inputs]`."""
+        outside = (values < self._low[assets]) | (values > self._high[assets])
+        if outside.any():
+            verdicts = np.maximum(verdicts, verdict(outside * Reason.OUT_OF_TRAINING_RANGE, self._blame[assets]))
         worst: Verdicts = verdicts.max(axis=2) if verdicts.any() else verdicts[..., 0]
         return worst
 

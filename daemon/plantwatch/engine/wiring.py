@@ -1,15 +1,18 @@
-"""What the engine is built from: channels, and which of them each group reads and writes."""
+"""What the engine is built from: channels, and which of them each batch reads and writes.
+
+A channel is one signal of one asset, by number.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Floats, Indexes
 from plantwatch.engine.intake import Rules
 from plantwatch.engine.snapshot import Keys
-from plantwatch.results import Group
+from plantwatch.engine.task import Batch
 
 
 class LabTap(NamedTuple):
@@ -22,16 +25,38 @@ class LabTap(NamedTuple):
     offset: float
 
 
+class Gate(NamedTuple):
+    """The `run_when` of those assets that have one: each runs while its channel is between the two values."""
+
+    assets: Indexes
+    channels: Indexes
+    above: Floats
+    below: Floats
+
+
+class Output(NamedTuple):
+    """A field that is a signal too, for other monitors to read."""
+
+    field: str
+    assets: Indexes
+    channels: Indexes
+
+
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    group: Group
-    inputs: NDArray[np.intp]  # [assets, inputs] of channels
-    scale: NDArray[np.float64]  # [assets, inputs], from the signal's unit to the task's
-    offset: NDArray[np.float64]
-    gate: NDArray[np.intp] | None  # [assets], the channel that `run_when` tests
+    batch: Batch
+    inputs: Indexes  # [assets, inputs] of channels
+    scale: Floats  # [assets, inputs], from the signal's unit to the task's
+    offset: Floats
+    gate: Gate
     lab_taps: Sequence[LabTap]
     upstream: frozenset[str]  # the monitors whose outputs it reads
-    outputs: Sequence[tuple[str, NDArray[np.intp], NDArray[np.intp]]]  # a field, assets, and the channels they feed
+    outputs: Sequence[Output]
+
+    @property
+    def channels(self) -> Indexes:
+        """All that it reads on each tick."""
+        return np.concatenate([self.inputs.ravel(), self.gate.channels])
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.config.plan import Plan, channel_keys
 from plantwatch.engine.log import LabResult, Samples
 from plantwatch.engine.snapshot import Keys, Table
-from plantwatch.errors import UserError
-from plantwatch.plan import Plan, channel_keys
+from plantwatch.values.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"plantwatch journal "
 _PREFIX = struct.Struct("<QQI")  # the lengths of the MessagePack and of the arrays, and the CRC-32 of both
 _ARRAY = 1  # MessagePack extension: [dtype, shape, offset among the arrays]
@@ -36,10 +36,11 @@ class Checkpoint(msgspec.Struct, frozen=True):
     tables: list[tuple[str, int, Any, dict[str, Any]]]
     labs: list[LabResult]
     continues: bool  # the file before it holds every step up to `now`
+    format: int = 1  # of the tables
 
     @classmethod
     def of(cls, plan: Plan, now: int, tables: list[Table], labs: list[LabResult], continues: bool) -> "Checkpoint":
-        return cls(now, plan.identities, list(tables), labs, continues)
+        return cls(now, plan.identities, list(tables), labs, continues, FORMAT)
 
     @property
     def blocks(self) -> list[tuple[list[str], list[tuple[str, str]]]]:

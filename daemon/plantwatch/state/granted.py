@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from plantwatch.files import write_atomically
+from plantwatch.values.files import write_atomically
 
 
 class _Granted(msgspec.Struct):

@@ -18,14 +18,14 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from plantwatch.config import Recording
+from plantwatch.config.daemon import Recording
+from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
 from plantwatch.engine.log import LabResult
-from plantwatch.errors import UserError, at
-from plantwatch.files import make_private_folder, write_atomically
-from plantwatch.plan import Plan
 from plantwatch.state.frames import Checkpoint, Step, write_frame, write_header
-from plantwatch.times import SECOND
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.files import make_private_folder, write_atomically
+from plantwatch.values.times import SECOND
 
 log = logging.getLogger(__name__)
 

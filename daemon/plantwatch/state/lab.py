@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from plantwatch.config.bindings import Binding
 from plantwatch.engine.log import LabResult
-from plantwatch.errors import UserError, at
-from plantwatch.files import make_private_folder
-from plantwatch.sources.base import Binding
-from plantwatch.units import conversion, convertible
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.files import make_private_folder
+from plantwatch.values.units import conversion, convertible
 
 VERSION = 1
 Key = tuple[str, str, int]  # asset, signal, sample time

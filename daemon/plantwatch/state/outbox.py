@@ -18,18 +18,19 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Letter = tuple[str, bytes]  # topic, payload
+Message = tuple[str, bytes]  # topic, payload
 
 VERSION = 1
-BATCH = 500  # letters in one compressed row
-MAX_INCOMING = 100_000  # letters that wait for the thread
+BATCH = 500  # messages in one compressed row
+MAX_INCOMING = 100_000  # messages that wait for the thread
 MAX_HELD = 8 << 20  # compressed bytes that wait for the disk
 RETRY = 2.0  # seconds between tries of a failing disk
 
+# The column `letters` is the number of messages in a row.
 SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -41,30 +42,30 @@ CREATE TABLE IF NOT EXISTS note (name TEXT PRIMARY KEY, data BLOB NOT NULL);
 """
 
 
-class Batch(NamedTuple):
+class Backlog(NamedTuple):
     id: int
-    letters: list[Letter]
+    messages: list[Message]
 
 
 class _Row(NamedTuple):
     id: int
-    letters: int
+    messages: int
     data: bytes
 
 
 class Outbox:
-    """A queue in one SQLite file. A letter stays until `remove`, so each goes out at least once, `kill -9` or not."""
+    """A queue in one SQLite file. A message stays until `remove`, so each goes out at least once, `kill -9` or not."""
 
     def __init__(self, path: Path, cap_bytes: int) -> None:
         self.waiting = 0
         self.notes: dict[str, bytes] = {}  # what the sink asked to remember
         self._path, self._cap = path, cap_bytes
         self._refused = self._evicted = 0  # one counter for each thread
-        self._incoming: deque[Letter] = deque()
+        self._incoming: deque[Message] = deque()
         self._held: deque[_Row] = deque()
         self._unsaved_notes: dict[str, bytes] = {}
         self._last_id = self._removed_id = 0
-        self._lent: Batch | None = None
+        self._lent: Backlog | None = None
         self._scheduled = False
         self._retry_at = 0.0  # 0 while the disk works
         self._db: sqlite3.Connection | None = None
@@ -72,15 +73,15 @@ class Outbox:
 
     @property
     def dropped(self) -> int:
-        """Letters lost for want of room."""
+        """Messages lost for want of room."""
         return self._refused + self._evicted
 
-    def add(self, letters: Sequence[Letter]) -> None:
+    def add(self, messages: Sequence[Message]) -> None:
         """Returns at once."""
         if len(self._incoming) >= MAX_INCOMING:
-            self._refused += len(letters)
+            self._refused += len(messages)
             return
-        self._incoming.extend(letters)
+        self._incoming.extend(messages)
         if not self._scheduled:
             self._scheduled = True
             self._thread.submit(self._store)
@@ -96,10 +97,10 @@ class Outbox:
         """Read `waiting` and `notes` from the file."""
         await self._call(self._write)
 
-    async def oldest(self) -> Batch | None:
+    async def oldest(self) -> Backlog | None:
         return await self._call(self._oldest)
 
-    async def remove(self, batch: Batch) -> None:
+    async def remove(self, batch: Backlog) -> None:
         await self._call(lambda: self._remove(batch))
 
     async def close(self) -> None:
@@ -117,7 +118,7 @@ class Outbox:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 log.warning("%s is damaged (%s); it is set aside as .damaged", self._path, error)
                 self._disconnect()
-                self.waiting = sum(row.letters for row in self._held)
+                self.waiting = sum(row.messages for row in self._held)
                 with suppress(OSError):
                     self._path.replace(self._path.with_suffix(".damaged"))
             else:
@@ -143,24 +144,24 @@ class Outbox:
         # Rows made while the file could not be opened go behind those in it.
         self._held = deque(row._replace(id=last + n) for n, row in enumerate(self._held, 1))
         self._last_id, self._removed_id = last + len(self._held), 0
-        self.waiting = int(stored) + sum(row.letters for row in self._held)
+        self.waiting = int(stored) + sum(row.messages for row in self._held)
         self._db, self._lent = db, None
         return db
 
     def _store(self) -> None:
         self._scheduled = False
         while self._incoming:
-            letters = [self._incoming.popleft() for _ in range(min(BATCH, len(self._incoming)))]
+            messages = [self._incoming.popleft() for _ in range(min(BATCH, len(self._incoming)))]
             self._last_id += 1
-            self._held.append(_Row(self._last_id, len(letters), pack(letters)))
-            self.waiting += len(letters)
+            self._held.append(_Row(self._last_id, len(messages), pack(messages)))
+            self.waiting += len(messages)
         if (self._held or self._unsaved_notes) and monotonic() > self._retry_at:
             self._write()
         excess = sum(len(row.data) for row in self._held) - MAX_HELD
         while excess > 0:
             row = self._held.popleft()
             excess -= len(row.data)
-            self._evict(row.letters)
+            self._evict(row.messages)
 
     def _write(self) -> None:
         """Move the held rows to the file in one transaction, dropping its oldest rows to stay within the cap."""
@@ -180,36 +181,36 @@ class Outbox:
             self._unsaved_notes.clear()
             self._retry_at = 0.0
 
-    def _evict(self, letters: int) -> None:
-        if letters and not self._evicted:
+    def _evict(self, messages: int) -> None:
+        if messages and not self._evicted:
             log.warning("%s is full; the oldest results are being dropped", self._path)
-        self._evicted += letters
-        self.waiting -= letters
+        self._evicted += messages
+        self.waiting -= messages
 
-    def _oldest(self) -> Batch | None:
+    def _oldest(self) -> Backlog | None:
         rows: list[_Row] = []
         with self._disk():
             query = "SELECT id, letters, data FROM batch WHERE id > ? ORDER BY id LIMIT ?"
             with closing(self._open().execute(query, [self._removed_id, BATCH])) as cursor:
-                while sum(row.letters for row in rows) < BATCH and (found := cursor.fetchone()):
+                while sum(row.messages for row in rows) < BATCH and (found := cursor.fetchone()):
                     rows.append(_Row(*found))
         rows = rows or list(self._held)[:1]
         if not rows:
             return None
-        letters: list[Letter] = []
+        messages: list[Message] = []
         for row in rows:
             try:
-                letters += unpack(row.data)
+                messages += unpack(row.data)
             except (zlib.error, msgspec.DecodeError):
-                self._evicted += row.letters
-                log.warning("%s: %d results are damaged and left out", self._path, row.letters)
-        self._lent = Batch(rows[-1].id, letters)
+                self._evicted += row.messages
+                log.warning("%s: %d results are damaged and left out", self._path, row.messages)
+        self._lent = Backlog(rows[-1].id, messages)
         return self._lent
 
-    def _remove(self, batch: Batch) -> None:
+    def _remove(self, batch: Backlog) -> None:
         if batch is not self._lent:  # the file was opened anew, and ids have changed
             return
-        self.waiting -= sum(row.letters for row in self._held if row.id <= batch.id)
+        self.waiting -= sum(row.messages for row in self._held if row.id <= batch.id)
         self._held = deque(row for row in self._held if row.id > batch.id)
         if self._db:
             with self._disk():
@@ -231,12 +232,12 @@ class Outbox:
         self._db = None
 
 
-def pack(letters: Sequence[Letter]) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(letters), 1)
+def pack(messages: Sequence[Message]) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(messages), 1)
 
 
-def unpack(data: bytes) -> list[Letter]:
-    return msgspec.msgpack.decode(zlib.decompress(data), type=list[Letter])
+def unpack(data: bytes) -> list[Message]:
+    return msgspec.msgpack.decode(zlib.decompress(data), type=list[Message])
 
 
 def _size(db: sqlite3.Connection) -> int:

@@ -9,17 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
+from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
+from plantwatch.engine.job import Job
 from plantwatch.engine.log import Samples, Status, join, take
 from plantwatch.engine.quality import Reason, verdict
-from plantwatch.engine.runner import Job
+from plantwatch.engine.results import Results
 from plantwatch.engine.snapshot import Table, match
-from plantwatch.errors import UserError, at
-from plantwatch.plan import Plan
-from plantwatch.results import Results
+from plantwatch.engine.task import Batch
 from plantwatch.state import frames
 from plantwatch.state.frames import Checkpoint, Step
 from plantwatch.state.journal import MAX_REDO_SECONDS, journal_files, reached
+from plantwatch.state.upgrade import upgrade_tables
+from plantwatch.values.errors import UserError, at
 
 log = logging.getLogger(__name__)
 
@@ -64,29 +66,33 @@ def _load(path: Path, plan: Plan, work: Work) -> tuple[Engine, bool]:
 
 
 class _Patience:
-    """Runs jobs until their monitor has had its time, so that a slow or hanging model cannot prevent a start."""
+    """Runs jobs until their batch has had its time, so that a slow or hanging model cannot prevent a start."""
 
     def __init__(self) -> None:
-        self._left: defaultdict[str, float] = defaultdict(lambda: PATIENCE_SECONDS)
+        self._left: defaultdict[Batch, float] = defaultdict(lambda: PATIENCE_SECONDS)
 
     def __call__(self, job: Job) -> Results:
-        group, started = job.runner.wiring.group, time.monotonic()
+        batch, started = job.batch, time.monotonic()
         done: list[Results] = []
-        if self._left[group.name] > 0:
+        if self._left[batch] > 0:
             (thread := threading.Thread(target=lambda: done.append(job.run()), daemon=True)).start()
-            thread.join(self._left[group.name])
-            self._left[group.name] -= time.monotonic() - started
-            if self._left[group.name] <= 0:
+            thread.join(self._left[batch])
+            self._left[batch] -= time.monotonic() - started
+            if self._left[batch] <= 0:
                 log.warning(
-                    "monitor %s is too slow to repeat its last ticks; only its windows are restored", group.name
+                    "monitor %s is too slow to repeat its last ticks; only its windows are restored", batch.name
                 )
         if done:
             return done[0]
-        return Results(group, job.block.times, np.full_like(job.verdicts, verdict(Reason.EXPIRED)), job.progress, {})
+        return Results(batch, job.block.times, np.full_like(job.verdicts, verdict(Reason.EXPIRED)), job.progress, {})
 
 
 def restore(plan: Plan, checkpoint: Checkpoint) -> Engine:
-    engine = Engine(plan.circuit, checkpoint.now, [Table(*each) for each in checkpoint.tables])
+    engine = Engine(
+        plan.circuit,
+        checkpoint.now,
+        upgrade_tables([Table(*each) for each in checkpoint.tables], checkpoint.format, plan),
+    )
     engine.feed_labs(checkpoint.labs)
     return engine
 

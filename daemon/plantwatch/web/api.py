@@ -1,25 +1,26 @@
 """What `/api` answers, and the status page shows: the daemon's health and one page of its monitors."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from plantwatch.alerts import describe, holds
-from plantwatch.board import Entry
+from plantwatch.connectors.board import Entry
+from plantwatch.connectors.links import Links
+from plantwatch.engine.alerts import describe, holds
 from plantwatch.engine.quality import BAD, Reason, reason_of
-from plantwatch.errors import UserError, suggest
-from plantwatch.links import Links
-from plantwatch.results import Results, shorten
-from plantwatch.times import NEVER, SECOND, format_time
-from plantwatch.web.fleet import STATES, Fleet, states
+from plantwatch.engine.results import shorten
+from plantwatch.engine.task import Batch
+from plantwatch.monitors.stages.drift import Drift
+from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.times import NEVER, SECOND, format_time
+from plantwatch.web.fleet import STATES, Fleet
+from plantwatch.web.overview import Overview
 from plantwatch.web.trails import MOST_TICKS, Trail
+from plantwatch.web.views import View, views
 from plantwatch.web.why import why
-
-if TYPE_CHECKING:
-    from plantwatch.service import Service
 
 VERSION = 1
 
@@ -37,10 +38,9 @@ class Query(msgspec.Struct, forbid_unknown_fields=True):
             raise UserError("q takes up to 10 words")
 
 
-def status(service: "Service", query: Query) -> dict[str, Any]:
-    ticker = service.ticker
-    fleet, entries = Fleet.of(ticker.plan), ticker.board.entries()
-    state = np.concatenate([np.zeros(0, int), *(states(entry.results) for entry in entries)])  # a shard may have none
+def status(overview: Overview, query: Query) -> dict[str, Any]:
+    fleet = Fleet.of(overview.plan)
+    state = fleet.states(overview.entries)
     rows = fleet.search(query.q.split())
     counts = np.bincount(state[rows], minlength=len(STATES))
     if query.state:
@@ -48,23 +48,20 @@ def status(service: "Service", query: Query) -> dict[str, Any]:
     page = rows[np.argsort(state[rows], kind="stable")][query.offset : query.offset + query.limit]
     return {
         "version": VERSION,
-        "config": service.setup.path.name,
-        "time": format_time(service.clock.now() // SECOND * SECOND),
-        "speed": service.clock.speed,
-        "reload_error": service.reload_error or None,
-        "links": list(_links(ticker.links)),
-        "assets": fleet.assets,
+        "config": overview.config_name,
+        "time": format_time(overview.clock.now() // SECOND * SECOND),
+        "speed": overview.clock.speed,
+        "reload_error": overview.reload_error or None,
+        "links": list(_links(overview.links)),
+        "assets": len(overview.plan.assets),
         "counts": dict(zip(STATES, counts.tolist(), strict=True)),
         "total": len(rows),
-        "monitors": [
-            _monitor(service, entries[fleet.group[row]], int(fleet.index[row])) | {"state": STATES[state[row]]}
-            for row in page
-        ],
+        "monitors": [_monitor(overview, *fleet.place(row)) | {"state": STATES[state[row]]} for row in page],
     }
 
 
 def _links(links: Links) -> Iterator[dict[str, Any]]:
-    for kind, running in ("source", links.inlets), ("sink", links.outlets):
+    for kind, running in ("source", links.sources), ("sink", links.sinks):
         for name, each in running.items():
             link, advice = each.link, getattr(each.link, "advice", None)
             late = advice and f"samples keep missing their ticks; in [sources.{name}] set {advice}"
@@ -78,50 +75,37 @@ def _links(links: Links) -> Iterator[dict[str, Any]]:
             }
 
 
-def _monitor(service: "Service", entry: Entry, index: int) -> dict[str, Any]:
-    results, clock = _only(entry.results, index), service.clock
-    group, time = results.group, int(results.times[0])
+def _monitor(overview: Overview, batch: Batch, asset: int) -> dict[str, Any]:
+    entry, clock = overview.entries[batch], overview.clock
+    results = entry.results.only(asset)
+    time = results.times.item()
     record = msgspec.to_builtins(results.records()[0])
     if not time:  # it has had no tick yet
         record |= {"time": None, "valid_until": None}
-    left = min(entry.expires - clock.elapsed(), time + group.valid_for - clock.now())
-    usable = results.verdicts.item() < BAD
+    left = min(entry.expires - clock.elapsed(), time + batch.valid_for - clock.now())
     return dict(record) | {
-        "kind": group.task.kind,
+        "kind": batch.task_of(asset).kind,
         "expires_in": round(clock.seconds(left), 3) if entry.expires < NEVER else None,
-        "why": _why(service, Reason(reason_of(results.verdicts).item()), record["asset"], record["signal"]),
+        "why": _why(overview, Reason(reason_of(results.verdicts).item()), record["asset"], record["signal"]),
         "alerts": [
             {"test": describe(alert, wait=False), "severity": alert.severity, "summary": alert.summary}
-            for alert in group.monitor.alerts
+            for alert in results.batch.alerts
             if holds(alert, results).item()
         ],
-        "units": {field.name: field.unit for field in group.task.fields if field.unit},
-        "drift": _drift(entry, index),
-        "plot": _plot(entry, index, service.ticker.board.trails.of[entry.results.group], usable),
+        "units": {field.name: field.unit for field in batch.fields if field.unit},
+        "drift": _drift(entry, asset),
+        "plot": _plot(entry, asset, overview.trails.of[batch]),
     }
 
 
-def _only(results: Results, index: int) -> Results:
-    """The newest result of one asset."""
-    cut = slice(-1, None), slice(index, index + 1)
-    return replace(
-        results,
-        group=replace(results.group, assets=results.group.assets[cut[1]]),
-        times=results.times[-1:],
-        verdicts=results.verdicts[cut],
-        progress=results.progress[cut],
-        values={name: each[cut] for name, each in results.values.items()},
-    )
-
-
-def _why(service: "Service", reason: Reason, asset: str, name: str | None) -> str | None:
+def _why(overview: Overview, reason: Reason, asset: str, name: str | None) -> str | None:
     if not reason:
         return None
-    links, known = service.ticker.links, None
-    found = Fleet.of(service.ticker.plan).signal(asset, name)
-    if found and (source := found[1].source) and reason != Reason.NOT_APPLICABLE:
-        inbox = links.inlets[source].link
-        problem = inbox.problems.get(int(np.searchsorted(links.channels[source], found[0])))
+    signal, known = overview.plan.signal(asset, name), None
+    if name and signal and (source := signal.source) and reason != Reason.NOT_APPLICABLE:
+        inbox = overview.links.sources[source].link
+        index = np.searchsorted(overview.links.channels[source], overview.plan.channel(asset, name))
+        problem = inbox.problems.get(int(index))
         if reason in (Reason.LINK_DOWN, Reason.LAB_OVERDUE) and not inbox.up:
             known = f"Source {source}: {inbox.detail}"
         elif reason in (Reason.LINK_DOWN, Reason.STALE, Reason.BAD_INPUT, Reason.WARMING_UP) and problem:
@@ -131,29 +115,38 @@ def _why(service: "Service", reason: Reason, asset: str, name: str | None) -> st
     return why(reason, name, known)
 
 
-def _drift(entry: Entry, index: int) -> dict[str, Any] | None:
-    if not entry.runner.drift.known:
+def _drift(entry: Entry, asset: int) -> dict[str, Any] | None:
+    if not (found := entry.runner.pipeline.find(Drift)):
         return None
-    distance, column = (each.item() for each in entry.runner.drift.furthest(slice(index, index + 1)))
-    name = entry.results.group.task.inputs[int(column)].name
-    return {"distance": round(distance, 2), "input": name} if np.isfinite(distance) else None
+    drift, state = found
+    distance, column = drift.furthest(state, slice(asset, asset + 1))
+    name = entry.runner.batch.common.inputs[column.item()].name
+    return {"distance": round(distance.item(), 2), "input": name} if np.isfinite(distance) else None
 
 
-def _plot(entry: Entry, index: int, trail: Trail, usable: bool) -> dict[str, Any]:
-    view, results = trail.view, entry.results
-    task, time = results.group.task, int(results.times[-1])
-    plot = {"kind": view.kind, "output": view.field.name, "step": task.period / SECOND, "limits": view.limits}
-    if view.kind != "forecast":
-        quality, lines = trail.read(index, time)
-        plot |= {"labels": view.field.labels, "quality": quality.tolist()}
-    elif usable:
-        lines = {line: results.values[name][-1, index] for line, name in view.lines.items()}
-        if view.field.name in (inputs := [each.name for each in task.inputs]):
-            measured = entry.runner.ring.column(index, inputs.index(view.field.name))
-            ahead = entry.runner.aligner.watermark // task.period - time // task.period  # the ring leads a running job
-            lines["measured"] = measured[: max(len(measured) - ahead, 0)][
-                -min(max(2 * view.field.steps, 12), MOST_TICKS) :
-            ]
+def _plot(entry: Entry, asset: int, trail: Trail) -> dict[str, Any]:
+    batch = entry.runner.batch
+    view = views(batch.task_of(asset))[0]
+    plot = {"kind": view.kind, "output": view.field.name, "step": batch.period / SECOND, "limits": view.limits}
+    if view.kind == "forecast":
+        lines = _curves(entry, asset, view)
     else:
-        lines = {}
+        quality, lines = trail.read(asset, entry.results.times.item(-1))
+        plot |= {"labels": view.field.labels, "quality": quality.tolist()}
     return plot | {"lines": {line: shorten(values).tolist() for line, values in lines.items()}}
+
+
+def _curves(entry: Entry, asset: int, view: View) -> dict[str, NDArray[Any]]:
+    """The latest forecast, and what was measured before it."""
+    results, runner = entry.results, entry.runner
+    if results.verdicts[-1, asset] >= BAD:
+        return {}
+    lines = {line: results.values[name][-1, asset] for line, name in view.lines.items()}
+    inputs = [each.name for each in runner.batch.common.inputs]
+    if view.field.name in inputs:
+        measured = runner.ring.column(asset, inputs.index(view.field.name))
+        period = runner.batch.period
+        ahead = runner.aligner.watermark // period - results.times.item(-1) // period  # the ring leads a running job
+        shown = min(max(2 * view.field.steps, 12), MOST_TICKS)
+        lines["measured"] = measured[: max(len(measured) - ahead, 0)][-shown:]
+    return lines

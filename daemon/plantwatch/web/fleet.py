@@ -1,16 +1,18 @@
 """Every monitor of every asset as one numbered list, to count, filter and sort without a loop over them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.alerts import holds
-from plantwatch.assets import Signal
+from plantwatch.config.plan import Plan
+from plantwatch.connectors.board import Entry
+from plantwatch.engine.alerts import holds
+from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.quality import BAD, Reason, reason_of
-from plantwatch.plan import Plan
-from plantwatch.results import Results
+from plantwatch.engine.results import Results
+from plantwatch.engine.task import Batch
 
 STATES = "alert", "bad", "uncertain", "warming_up", "good", "stopped"  # worst first
 
@@ -25,29 +27,23 @@ class Fleet:
         return cls._made[plan]
 
     def __init__(self, plan: Plan) -> None:
-        self._assets: dict[str, tuple[int, dict[str, Signal]]] = {}  # an asset's first channel, and its signals
-        channel = 0
-        for block in plan.blocks:
-            for asset in block.names:
-                self._assets[asset] = channel, block.signals
-                channel += len(block.signals)
-        groups = plan.groups
-        self.assets = len(self._assets)
-        self.group = np.repeat(np.arange(len(groups)), [len(group.assets) for group in groups])  # [rows]
-        self.index = np.arange(len(self.group)) - np.searchsorted(self.group, self.group)  # within its group
-        self._order = np.argsort([self._assets[asset][0] for group in groups for asset in group.assets], kind="stable")
-        self._text = [f"{asset} {group.name}".casefold() for group in groups for asset in group.assets]
+        self.batches = plan.batches
+        self._batch = np.repeat(np.arange(len(self.batches)), [len(batch.assets) for batch in self.batches])  # [rows]
+        self._asset = np.arange(len(self._batch)) - np.searchsorted(self._batch, self._batch)  # within its batch
+        identities = [each for batch in self.batches for each in batch.identities]
+        self._order = np.argsort([plan.assets[each.asset][0] for each in identities], kind="stable")
+        self._text = [f"{each.asset} {each.monitor}".casefold() for each in identities]
 
-    def signal(self, asset: str, name: str | None) -> tuple[int, Signal] | None:
-        """A signal's channel and settings."""
-        first, signals = self._assets[asset]
-        return (first + list(signals).index(name), signals[name]) if name and name in signals else None
+    def place(self, row: int) -> tuple[Batch, int]:
+        """A row's batch, and its asset's place there."""
+        return self.batches[self._batch.item(row)], self._asset.item(row)
 
-    def source(self, asset: str, name: str | None) -> str | None:
-        signal = self._assets[asset][1].get(name or "")
-        return signal.source if signal else None
+    def states(self, entries: Mapping[Batch, Entry]) -> Indexes:
+        """`[rows]`, indexes into STATES."""
+        parts = [_states(entries[batch].results) for batch in self.batches]
+        return np.concatenate([np.zeros(0, np.intp), *parts])  # a shard may have no assets
 
-    def search(self, words: Sequence[str]) -> NDArray[np.intp]:
+    def search(self, words: Sequence[str]) -> Indexes:
         """The rows whose asset and monitor hold every word, asset by asset as in the config."""
         rows = self._order
         for word in map(str.casefold, words):
@@ -55,7 +51,7 @@ class Fleet:
         return rows
 
 
-def states(results: Results) -> NDArray[np.intp]:
+def _states(results: Results) -> NDArray[np.intp]:
     """`[assets]`, indexes into STATES."""
     verdicts = results.verdicts[-1]
     reasons = reason_of(verdicts)
@@ -63,6 +59,6 @@ def states(results: Results) -> NDArray[np.intp]:
     found[verdicts >= BAD] = STATES.index("bad")
     found[reasons == Reason.WARMING_UP] = STATES.index("warming_up")
     found[reasons == Reason.NOT_APPLICABLE] = STATES.index("stopped")
-    for alert in results.group.monitor.alerts:
+    for alert in results.batch.alerts:
         found[holds(alert, results)[-1]] = STATES.index("alert")
     return found

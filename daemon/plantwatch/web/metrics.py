@@ -1,11 +1,9 @@
 """Results and the daemon's health as Prometheus metrics, made at each scrape so that none outlives its result."""
 
-import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,21 +11,21 @@ from numpy.typing import NDArray
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.samples import Sample
 
-from plantwatch.board import Entry
+from plantwatch.config.plan import Plan
+from plantwatch.connectors.board import Entry
+from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD, QUALITIES, quality_of
-from plantwatch.results import Group, Results, shorten
-from plantwatch.tasks.base import Field
-from plantwatch.times import SECOND, format_duration
-from plantwatch.web.fleet import Fleet
-
-if TYPE_CHECKING:
-    from plantwatch.service import Service
+from plantwatch.engine.results import Results, shorten
+from plantwatch.engine.task import Batch
+from plantwatch.monitors.stages.drift import Drift
+from plantwatch.values.times import SECOND, format_duration
+from plantwatch.web.overview import Daemon, Overview
 
 CHUNK = 5000  # series rendered between looks at the event loop
 
 
 class Column(NamedTuple):
-    """Series of one group that differ only in their asset."""
+    """Series of one batch that differ only in their asset."""
 
     labels: dict[str, str]  # other than `asset` and `monitor`
     assets: Sequence[int]
@@ -37,43 +35,42 @@ class Column(NamedTuple):
 Columns = Iterator[Column]
 
 
-def horizons(group: Group, field: Field) -> dict[str, int]:
+def horizons(period: int, field: Field) -> dict[str, int]:
     """The `horizon` labels of a forecast, and the step of each."""
-    period = group.task.period
-    steps = [each // period for each in group.monitor.horizons] or [1, (field.steps + 1) // 2, field.steps]
+    steps = field.horizons or [1, (field.steps + 1) // 2, field.steps]
     return {format_duration(step * period): step - 1 for step in steps}
 
 
-async def render(service: "Service") -> AsyncIterator[bytes]:
+async def render(daemon: Daemon) -> AsyncIterator[bytes]:
     """In pieces, giving way to ticks: on a thread it would fight them for the interpreter."""
-    entries = [(entry, entry.results) for entry in service.ticker.board.entries()]
-    fleet = Fleet.of(service.ticker.plan)
-    yield generate_latest(_Families(_health(service)))
+    overview = daemon.overview()
+    entries = [(entry, entry.results) for entry in overview.entries.values()]
+    yield generate_latest(_Families(_health(overview)))
     for name, (about, make) in MONITOR_METRICS.items():
         header, lines = generate_latest(_Families([_family(name, about, [])])), []
         for entry, results in entries:
-            for column in make(fleet, entry, results):
-                lines += _lines(name, results.group, column)
+            for column in make(overview.plan, entry, results):
+                lines += _lines(name, results.batch, column)
                 if len(lines) >= CHUNK:
                     yield header + "".join(lines).encode()
                     header, lines = b"", []
-                    await give_way(service)
+                    await daemon.give_way()
         if lines:
             yield header + "".join(lines).encode()
 
 
-def _lines(name: str, group: Group, column: Column) -> list[str]:
+def _lines(name: str, batch: Batch, column: Column) -> list[str]:
     """prometheus-client takes 5 µs a series, nearly all for labels that never change, so it writes each only once."""
-    if group not in _asset_labels:
-        _asset_labels[group] = [_label_text.__wrapped__(asset=asset) for asset in group.assets]
-    assets, rest = _asset_labels[group], _label_text(monitor=group.name, **column.labels)
+    if batch not in _asset_labels:
+        _asset_labels[batch] = [_label_text.__wrapped__(asset=asset) for asset in batch.assets]
+    assets, rest = _asset_labels[batch], _label_text(monitor=batch.name, **column.labels)
     pairs = zip(column.assets, column.values.tolist(), strict=True)
     return [
         f"{name}{{{assets[index]},{rest}}} {_STATES.get(value, value)}\n" for index, value in pairs if value == value
     ]
 
 
-_asset_labels: WeakKeyDictionary[Group, list[str]] = WeakKeyDictionary()
+_asset_labels: WeakKeyDictionary[Batch, list[str]] = WeakKeyDictionary()
 _STATES = {False: "0.0", True: "1.0"}  # nearly all series
 
 
@@ -83,75 +80,70 @@ def _label_text(**labels: str) -> str:
     return text[text.index("{") + 1 : text.rindex("}")]
 
 
-async def give_way(service: "Service") -> None:
-    """Let a tick that is due or running go first."""
-    await asyncio.sleep(0)
-    if not service.ticker.idle.is_set() and not service.ticker.has_slow_monitors:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(service.ticker.idle.wait(), 0.1)
-
-
-def _quality(fleet: Fleet, entry: Entry, results: Results) -> Columns:
+def _quality(plan: Plan, entry: Entry, results: Results) -> Columns:
     found = quality_of(results.verdicts[-1])
     for index, quality in enumerate(QUALITIES):
         yield Column({"quality": quality}, range(len(found)), found == index)
 
 
-def _reason(fleet: Fleet, entry: Entry, results: Results) -> Columns:
+def _reason(plan: Plan, entry: Entry, results: Results) -> Columns:
     verdicts = results.verdicts[-1]
     explained = {each: results.explain(each) for each in set(verdicts.tolist()) if each}
     alike = defaultdict(list)
     for index in np.flatnonzero(verdicts).tolist():
-        _, reason, signal = explained[verdicts.item(index)]
-        alike[reason, signal, fleet.source(results.group.assets[index], signal)].append(index)
-    for (reason, signal, link), assets in alike.items():
-        yield Column({"reason": reason or "", "signal": signal or "", "link": link or ""}, assets, np.ones(len(assets)))
+        _, reason, name = explained[verdicts.item(index)]
+        signal = plan.signal(results.batch.assets[index], name)
+        alike[reason, name, signal.source if signal else None].append(index)
+    for (reason, name, link), assets in alike.items():
+        yield Column({"reason": reason or "", "signal": name or "", "link": link or ""}, assets, np.ones(len(assets)))
 
 
-def _drift(fleet: Fleet, entry: Entry, results: Results) -> Columns:
-    distances = entry.runner.drift.furthest()[0].round(3)
-    known = np.flatnonzero(np.isfinite(distances))
-    yield Column({}, known.tolist(), distances[known])
+def _drift(plan: Plan, entry: Entry, results: Results) -> Columns:
+    if found := entry.runner.pipeline.find(Drift):
+        drift, state = found
+        distances, _ = drift.furthest(state)
+        yield Column({}, range(len(distances)), distances.round(3))
 
 
 def _outputs(
-    wanted: Callable[[Field], Any], spread: Callable[[Group, Field, Any], Iterable[tuple[dict[str, str], Any]]]
-) -> Callable[[Fleet, Entry, Results], Columns]:
+    wanted: Callable[[Field], Any], spread: Callable[[Batch, Field, Any], Iterable[tuple[dict[str, str], Any]]]
+) -> Callable[[Plan, Entry, Results], Columns]:
     """Series for the wanted fields. `spread` cuts a field's values `[assets, ...]` into labelled columns."""
 
-    def columns(fleet: Fleet, entry: Entry, results: Results) -> Columns:
-        fields = [field for field in results.group.task.fields if field.metric and wanted(field)]
+    def columns(plan: Plan, entry: Entry, results: Results) -> Columns:
+        fields = [field for field in results.batch.fields if field.metric and wanted(field)]
         if fields and len(shown := np.flatnonzero(results.verdicts[-1] < BAD)):
             assets = shown.tolist()
             for field in fields:
-                for labels, column in spread(results.group, field, results.values[field.name][-1][shown]):
-                    yield Column({"output": field.name} | labels, assets, shorten(column))
+                for labels, column in spread(results.batch, field, results.values[field.name][-1]):
+                    yield Column({"output": field.name} | labels, assets, shorten(column[shown]))
 
     return columns
 
 
-def _extremes(group: Group, field: Field, values: Any) -> Iterator[tuple[dict[str, str], Any]]:
+def _extremes(batch: Batch, field: Field, values: Any) -> Iterator[tuple[dict[str, str], Any]]:
     """An alert on a forecast tests every step ahead, not only the horizons that are exported."""
-    if any(alert.output == field.name for alert in group.monitor.alerts):
-        yield {"extreme": "min"}, values.min(axis=1)
-        yield {"extreme": "max"}, values.max(axis=1)
+    watched = batch.each(lambda task: any(alert.output == field.name for alert in task.alerts), bool)
+    if watched.any():
+        yield {"extreme": "min"}, np.where(watched, values.min(axis=1), np.nan)
+        yield {"extreme": "max"}, np.where(watched, values.max(axis=1), np.nan)
 
 
-MONITOR_METRICS: dict[str, tuple[str, Callable[[Fleet, Entry, Results], Columns]]] = {
+MONITOR_METRICS: dict[str, tuple[str, Callable[[Plan, Entry, Results], Columns]]] = {
     "plantwatch_monitor_quality": ("1 for the quality of the latest result, 0 for the other two", _quality),
     "plantwatch_monitor_reason": ("Why the latest result is not good, the signal to blame and its link", _reason),
     "plantwatch_monitor_drift": ("How far recent inputs are from the training mean, in standard deviations", _drift),
     "plantwatch_value": (
         "A number that a monitor gives; absent while its result is bad",
         _outputs(
-            lambda field: not (field.labels or field.keys or field.steps), lambda group, field, values: [({}, values)]
+            lambda field: not (field.labels or field.keys or field.steps), lambda batch, field, values: [({}, values)]
         ),
     ),
     "plantwatch_label": (
         "1 for the label that a monitor gives, 0 for the others; absent while its result is bad",
         _outputs(
             lambda field: field.labels,
-            lambda group, field, values: (
+            lambda batch, field, values: (
                 ({"label": label}, values == index) for index, label in enumerate(field.labels)
             ),
         ),
@@ -160,15 +152,15 @@ MONITOR_METRICS: dict[str, tuple[str, Callable[[Fleet, Entry, Results], Columns]
         "The probability of each label; absent while the result is bad",
         _outputs(
             lambda field: field.keys,
-            lambda group, field, values: (({"label": key}, values[:, index]) for index, key in enumerate(field.keys)),
+            lambda batch, field, values: (({"label": key}, values[:, index]) for index, key in enumerate(field.keys)),
         ),
     ),
     "plantwatch_forecast": (
         "A forecast for some time ahead; absent while the result is bad",
         _outputs(
             lambda field: field.steps,
-            lambda group, field, values: (
-                ({"horizon": name}, values[:, step]) for name, step in horizons(group, field).items()
+            lambda batch, field, values: (
+                ({"horizon": name}, values[:, step]) for name, step in horizons(batch.period, field).items()
             ),
         ),
     ),
@@ -179,17 +171,16 @@ MONITOR_METRICS: dict[str, tuple[str, Callable[[Fleet, Entry, Results], Columns]
 }
 
 
-def _health(service: "Service") -> Iterator[Metric]:
-    ticker = service.ticker
-    links = [({"kind": "source", "link": name}, each.link) for name, each in ticker.links.inlets.items()]
-    sinks = [({"kind": "sink", "link": name}, each.link) for name, each in ticker.links.outlets.items()]
-    offsets = [({"link": name}, each.link.measured_offset) for name, each in ticker.links.inlets.items()]
+def _health(overview: Overview) -> Iterator[Metric]:
+    links = [({"kind": "source", "link": name}, each.link) for name, each in overview.links.sources.items()]
+    sinks = [({"kind": "sink", "link": name}, each.link) for name, each in overview.links.sinks.items()]
+    offsets = [({"link": name}, each.link.measured_offset) for name, each in overview.links.sources.items()]
     usual = dict.fromkeys(["late", "ahead", "backdated", "dropped", "malformed"], 0)
     events = [(labels | {"event": kind}, n) for labels, link in links for kind, n in (usual | link.counts).items()]
     events += [
         (labels | {"event": kind}, n) for labels, link in sinks for kind, n in ({"dropped": 0} | link.counts).items()
     ]
-    models = dict.fromkeys((group.name, group.task.kind, group.task.id) for group in ticker.plan.groups)
+    models = dict.fromkeys((batch.name, task.kind, task.id) for batch in overview.entries for task in batch.tasks)
     yield from (
         _family(
             "plantwatch_model_info",
@@ -215,17 +206,17 @@ def _health(service: "Service") -> Iterator[Metric]:
         _family(
             "plantwatch_skipped_ticks_total",
             "Ticks not run, after a stall or behind a slow model",
-            [({"monitor": name}, ticker.skipped[name]) for name in dict.fromkeys(each[0] for each in models)],
+            [({"monitor": name}, overview.skipped[name]) for name in dict.fromkeys(each[0] for each in models)],
         ),
-        _family("plantwatch_reloads_total", "Reloads that took effect", [({}, service.reloads)]),
+        _family("plantwatch_reloads_total", "Reloads that took effect", [({}, overview.reloads)]),
         _family(
             "plantwatch_reload_ok",
             "0 while the files on disk are refused and the old ones run",
-            [({}, not service.reload_error)],
+            [({}, not overview.reload_error)],
         ),
-        _family("plantwatch_state_errors_total", "Failures to write the state", [({}, ticker.journal.errors)]),
+        _family("plantwatch_state_errors_total", "Failures to write the state", [({}, overview.state_errors)]),
     )
-    for family in ticker.tick_seconds.collect():
+    for family in overview.tick_seconds.collect():
         family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
         yield family
     yield from PROCESS_COLLECTOR.collect()

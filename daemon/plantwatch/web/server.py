@@ -2,22 +2,18 @@
 
 import contextlib
 import ipaddress
-import time
 from collections.abc import AsyncIterator
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from plantwatch.errors import UserError, at
+from plantwatch.values.errors import UserError, at
 from plantwatch.web.api import Query, status
-from plantwatch.web.metrics import give_way, render
-
-if TYPE_CHECKING:
-    from plantwatch.service import Service
+from plantwatch.web.metrics import render
+from plantwatch.web.overview import Daemon
 
 STALLED_SECONDS = 10
 PAGE = {
@@ -55,8 +51,8 @@ def accepts(host: str, listen: str, bound: list[str]) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def serve(service: "Service") -> AsyncIterator[None]:
-    address = service.setup.config.http.address
+async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIterator[None]:
+    """`place` is where the user wrote the address."""
     contents = {path: (files("plantwatch.web") / "page" / name).read_bytes() for path, (name, _) in PAGE.items()}
 
     @web.middleware
@@ -76,19 +72,19 @@ async def serve(service: "Service") -> AsyncIterator[None]:
             query = msgspec.convert(dict(request.query), Query, strict=False)
         except (UserError, msgspec.ValidationError) as error:
             return web.json_response({"error": str(error)}, status=400)
-        await give_way(service)
-        return web.Response(body=msgspec.json.encode(status(service, query)), content_type="application/json")
+        await daemon.give_way()
+        return web.Response(body=msgspec.json.encode(status(daemon.overview(), query)), content_type="application/json")
 
     async def metrics(request: web.Request) -> web.StreamResponse:
-        return web.Response(body=render(service), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        return web.Response(body=render(daemon), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(request: web.Request) -> web.Response:
-        stalled = time.monotonic() - service.stepped > STALLED_SECONDS
+        stalled = daemon.overview().seconds_since_step > STALLED_SECONDS
         return web.Response(text="ticks have stalled\n" if stalled else "ok\n", status=503 if stalled else 200)
 
     async def ready(request: web.Request) -> web.Response:
-        links = service.ticker.links
-        down = [each.link for each in (*links.inlets.values(), *links.outlets.values()) if not each.link.up]
+        links = daemon.overview().links
+        down = [each.link for each in (*links.sources.values(), *links.sinks.values()) if not each.link.up]
         text = "".join(f"{link.name}: {link.detail}\n" for link in down)
         return web.Response(text=text, status=503) if down else await health(request)
 
@@ -98,7 +94,7 @@ async def serve(service: "Service") -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     try:
-        with at(f"{service.setup.path}: http.listen"):
+        with at(place):
             await web.TCPSite(runner, *address).start()
         yield
     finally:

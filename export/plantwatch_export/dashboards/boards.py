@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from plantwatch.config import Config
-from plantwatch.engine.drift import Drift
 from plantwatch.engine.quality import QUALITIES
-from plantwatch.results import Group
-from plantwatch.times import HOUR, MINUTE
+from plantwatch.engine.task import Batch
+from plantwatch.monitors.stages.drift import can_drift
+from plantwatch.runtime.setup import Config
+from plantwatch.values.times import HOUR, MINUTE
 from plantwatch.web.metrics import horizons
 from plantwatch.web.views import View, views
 from plantwatch_export.dashboards.panels import Json, dashboard, row_per_asset, series, stat, table, timeline
@@ -24,22 +24,22 @@ COLOURS = (  # of labels, as on the status page
 DRIFT_ABOUT = "How far the recent mean of the furthest input is from its training mean, in standard deviations."
 
 
-def make_dashboards(config: Config, groups: Sequence[Group], rules: Sequence[Rule]) -> Iterator[Json]:
-    yield _fleet(groups, rules)
+def make_dashboards(config: Config, batches: Sequence[Batch], rules: Sequence[Rule]) -> Iterator[Json]:
+    yield _fleet(batches, rules)
     yield _health(config)
     alike = defaultdict(list)
-    for group in groups:
-        shown = [(view, view.field.steps and tuple(horizons(group, view.field))) for view in views(group)]
-        alike[group.name, repr(shown), _drifts(group)].append(group)
+    for batch in batches:
+        shown = [(view, view.field.steps and tuple(horizons(batch.period, view.field))) for view in views(batch.common)]
+        alike[batch.name, repr(shown), _drifts(batch)].append(batch)
     for some in alike.values():
-        yield _monitor(some, groups)
+        yield _monitor(some, batches)
 
 
-def _drifts(group: Group) -> bool:
-    return Drift(group.task, 0).known
+def _drifts(batch: Batch) -> bool:
+    return can_drift(batch.common.inputs)
 
 
-def _fleet(groups: Sequence[Group], rules: Sequence[Rule]) -> Json:
+def _fleet(batches: Sequence[Batch], rules: Sequence[Rule]) -> Json:
     def having(reasons: Sequence[str]) -> str:
         """Zero only while the daemon answers."""
         return f"count({select(REASON, reason=reasons)}) or 0 * count({QUALITY})"
@@ -58,9 +58,9 @@ def _fleet(groups: Sequence[Group], rules: Sequence[Rule]) -> Json:
         table("Not good, and why", f"topk({ROWS}, max by (asset, monitor, reason, signal) ({trouble}))", empty="-"),
         series("Monitors by quality", totals, about="Bad includes stopped machines."),
     ]
-    if any(view.kind == "label" for group in groups for view in views(group)):
+    if any(view.kind == "label" for batch in batches for view in views(batch.common)):
         panels.append(table("Labels", f"topk({ROWS}, max by (asset, monitor, output, label) (plantwatch_label == 1))"))
-    if any(map(_drifts, groups)):
+    if any(map(_drifts, batches)):
         panels.append(
             table("Furthest from training", "topk(20, max by (asset, monitor) (plantwatch_monitor_drift))", "drift")
         )
@@ -96,49 +96,49 @@ def _health(config: Config) -> Json:
     return dashboard("health", "Daemon health", panels)
 
 
-def _monitor(some: Sequence[Group], groups: Sequence[Group]) -> Json:
-    group, where = some[0], scope(some, groups)
-    quality = _index(QUALITY, group, "quality", QUALITIES)
+def _monitor(some: Sequence[Batch], batches: Sequence[Batch]) -> Json:
+    batch, where = some[0], scope(some, batches)
+    quality = _index(QUALITY, batch, "quality", QUALITIES)
     panels = [
         row_per_asset(),
         timeline("Quality", "quality", quality, list(zip(QUALITIES, ("green", "yellow", "purple"), strict=True))),
     ]
-    panels += [_view(group, view) for view in sorted(views(group), key=lambda view: view.kind != "label")]
-    if _drifts(group):
-        panels.append(series("Drift", {"drift": _one("plantwatch_monitor_drift", group)}, None, [DRIFT], DRIFT_ABOUT))
-    title, assets = group.name, where.get("asset", ())
+    panels += [_view(batch, view) for view in sorted(views(batch.common), key=lambda view: view.kind != "label")]
+    if _drifts(batch):
+        panels.append(series("Drift", {"drift": _one("plantwatch_monitor_drift", batch)}, None, [DRIFT], DRIFT_ABOUT))
+    title, assets = batch.name, where.get("asset", ())
     if assets:
         title += f" ({assets[0]}{f' and {len(assets) - 1} more' if len(assets) > 1 else ''})"
-    span = "30d" if group.task.period >= HOUR else "2d" if group.task.period >= MINUTE else "1h"
-    return dashboard(fingerprint(group.name, *assets[:1]), f"Monitor {title}", panels, select(QUALITY, **where), span)
+    span = "30d" if batch.period >= HOUR else "2d" if batch.period >= MINUTE else "1h"
+    return dashboard(fingerprint(batch.name, *assets[:1]), f"Monitor {title}", panels, select(QUALITY, **where), span)
 
 
-def _view(group: Group, view: View) -> Json:
+def _view(batch: Batch, view: View) -> Json:
     field = view.field
     if view.kind == "label":
         states = [(label, COLOURS[n % len(COLOURS)]) for n, label in enumerate(field.labels)]
         return timeline(
-            field.name, "label", _index("plantwatch_label", group, "label", field.labels, output=field.name), states
+            field.name, "label", _index("plantwatch_label", batch, "label", field.labels, output=field.name), states
         )
     if view.kind == "number":
-        lines = {line: _one("plantwatch_value", group, output=name) for line, name in view.lines.items()}
+        lines = {line: _one("plantwatch_value", batch, output=name) for line, name in view.lines.items()}
         return series(field.name, lines, field.unit, view.limits)
-    steps = horizons(group, field)
+    steps = horizons(batch.period, field)
     *nearer, furthest = sorted(steps, key=steps.__getitem__)
     lines = {
-        line: _one("plantwatch_forecast", group, output=name, horizon=furthest) for line, name in view.lines.items()
+        line: _one("plantwatch_forecast", batch, output=name, horizon=furthest) for line, name in view.lines.items()
     }
-    lines |= {f"in {each}": _one("plantwatch_forecast", group, output=field.name, horizon=each) for each in nearer}
+    lines |= {f"in {each}": _one("plantwatch_forecast", batch, output=field.name, horizon=each) for each in nearer}
     about = "Each point is drawn at the time when the forecast was made."
     return series(f"{field.name} in {furthest}", lines, field.unit, view.limits, about)
 
 
-def _one(metric: str, group: Group, **labels: str) -> str:
+def _one(metric: str, batch: Batch, **labels: str) -> str:
     """One line for the chosen asset, also across its move to another shard."""
-    return f"max({select(metric, CHOSEN, monitor=group.name, **labels)})"
+    return f"max({select(metric, CHOSEN, monitor=batch.name, **labels)})"
 
 
-def _index(metric: str, group: Group, key: str, names: Sequence[str], **labels: str) -> str:
+def _index(metric: str, batch: Batch, key: str, names: Sequence[str], **labels: str) -> str:
     """A state set as the number of its present state."""
-    states = (select(metric, CHOSEN, monitor=group.name, **labels, **{key: name}) for name in names)
+    states = (select(metric, CHOSEN, monitor=batch.name, **labels, **{key: name}) for name in names)
     return "max(" + " or ".join(f"({state} == 1) * {n}" for n, state in enumerate(states)) + ")"

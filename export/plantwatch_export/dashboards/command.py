@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from plantwatch.config import Setup
-from plantwatch.errors import UserError, at
-from plantwatch.files import write_atomically
+from plantwatch.runtime.setup import Setup
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.files import write_atomically
 from plantwatch_export.dashboards.boards import make_dashboards
 from plantwatch_export.dashboards.panels import DATASOURCE, FOLDER
 from plantwatch_export.dashboards.promql import JOB
@@ -40,9 +40,9 @@ def dashboards_command(
     if not re.match(r"https?://\S+$", prometheus):
         raise UserError(f'--prometheus: "{prometheus}" is not a URL, like "http://127.0.0.1:9090"')
 
-    groups = setup.plan().groups
-    rules = make_rules(groups)
-    boards = list(make_dashboards(setup.config, groups, rules))
+    batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # rules and limits go by task
+    rules = make_rules(batches)
+    boards = list(make_dashboards(setup.config, batches, rules))
     source = DATASOURCE | {
         "name": "plantwatch",
         "access": "proxy",

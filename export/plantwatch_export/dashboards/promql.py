@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from plantwatch.engine.quality import FIRST_BAD, Reason
-from plantwatch.results import Group
+from plantwatch.engine.task import Batch
 
 JOB = "plantwatch"
 # A stopped machine is in neither, and a monitor that is filling its window will see soon.
@@ -31,12 +31,12 @@ def select(metric: str, *matchers: str, **labels: str | Sequence[str]) -> str:
     return f"{metric}{{{', '.join([*tests, *matchers])}}}"
 
 
-def scope(some: Sequence[Group], groups: Sequence[Group]) -> dict[str, str | Sequence[str]]:
-    """The labels that pick out some groups of one name. Assets are listed only where others share that name."""
+def scope(some: Sequence[Batch], batches: Sequence[Batch]) -> dict[str, str | Sequence[str]]:
+    """The labels that pick out some batches of one name. Assets are listed only where others share that name."""
     name = some[0].name
-    if len(some) == sum(group.name == name for group in groups):
+    if len(some) == sum(batch.name == name for batch in batches):
         return {"monitor": name}
-    return {"monitor": name, "asset": [asset for group in some for asset in group.assets]}
+    return {"monitor": name, "asset": [asset for batch in some for asset in batch.assets]}
 
 
 def fingerprint(*parts: object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plantwatch.times import HOUR, MILLISECOND, MINUTE, SECOND
+from plantwatch.values.times import HOUR, MILLISECOND, MINUTE, SECOND
 from plantwatch_export.dashboards.panels import DATASOURCE, FOLDER
 from plantwatch_export.dashboards.promql import fingerprint, select
 from plantwatch_export.dashboards.rules import Rule

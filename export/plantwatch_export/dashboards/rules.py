@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from plantwatch.alerts import describe
-from plantwatch.assets import Alert
-from plantwatch.results import Group
-from plantwatch.times import HOUR, MINUTE
+from plantwatch.engine.alerts import describe
+from plantwatch.engine.settings import Alert
+from plantwatch.engine.task import Batch
+from plantwatch.values.times import HOUR, MINUTE
 from plantwatch_export.dashboards.promql import BLIND, JOB, NO_RESULT, any_of, fingerprint, quote, scope, select
 
 MANY = 5  # blind monitors behind one link, from which on they are one alert
@@ -53,18 +53,18 @@ class Rule:
         return f"max by ({self.by}) (\n  " + "\n  or ".join(f"({term})" for term in terms) + "\n)"
 
 
-def make_rules(groups: Sequence[Group]) -> list[Rule]:
-    return [*_equipment(groups), *_blindness(), *_upkeep()]
+def make_rules(batches: Sequence[Batch]) -> list[Rule]:
+    return [*_equipment(batches), *_blindness(), *_upkeep()]
 
 
-def _equipment(groups: Sequence[Group]) -> Iterator[Rule]:
-    alike: dict[tuple[str, Alert, bool], dict[Group, None]] = defaultdict(dict)
-    for group in groups:
-        curves = {field.name for field in group.task.fields if field.steps}
-        for alert in group.monitor.alerts:
-            alike[group.name, alert, alert.output in curves][group] = None
+def _equipment(batches: Sequence[Batch]) -> Iterator[Rule]:
+    alike: dict[tuple[str, Alert, bool], dict[Batch, None]] = defaultdict(dict)
+    for batch in batches:
+        curves = {field.name for field in batch.fields if field.steps}
+        for alert in batch.alerts:
+            alike[batch.name, alert, alert.output in curves][batch] = None
     for (name, alert, curve), some in alike.items():
-        where, detail = scope(list(some), groups) | {"output": alert.output}, ""
+        where, detail = scope(list(some), batches) | {"output": alert.output}, ""
         if alert.labels:
             matcher = ("label=~" if alert.is_ else "label!~") + any_of(alert.labels)
             test = select("plantwatch_label", matcher, **where) + " == 1"

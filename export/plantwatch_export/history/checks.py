@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError
-from plantwatch.times import DAY
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import DAY
 from plantwatch_export.history import names
 from plantwatch_export.history.dates import Ints
 from plantwatch_export.history.times import Times

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history import names
 from plantwatch_export.history.dates import is_clock, is_date
 from plantwatch_export.history.quality import is_opc_quality

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError
-from plantwatch.times import DAY, SECOND
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import DAY, SECOND
 from plantwatch_export.history.types import NO_TIME, ReadOptions, Table
 
 Ints = NDArray[np.int64]

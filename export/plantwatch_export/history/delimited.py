@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from plantwatch.errors import UserError
-from plantwatch.lab.table import ENCODINGS, UNICODE
+from plantwatch.values.errors import UserError
+from plantwatch.values.table import ENCODINGS, UNICODE
 from plantwatch_export.history.dates import is_date
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout
 from plantwatch_export.history.types import ReadOptions, Table

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
-from plantwatch.errors import UserError, suggest
+from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.history.delimited import read_delimited
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout, name_columns
 from plantwatch_export.history.names import tidy

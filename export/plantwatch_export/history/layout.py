@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history.dates import is_date
 from plantwatch_export.history.names import TIME, UNIT, VALUE, tidy
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from plantwatch.engine.log import Status
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history.types import Tag
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from plantwatch import settings
+from plantwatch.values import settings
 from plantwatch_export.history.types import ReadOptions
 
 HistoryFiles = Annotated[list[Path], typer.Argument(help="CSV, TSV, xlsx or Parquet; several are merged by time.")]

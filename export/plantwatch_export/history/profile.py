@@ -7,7 +7,7 @@ import numpy as np
 
 from plantwatch.engine.intake import MIN_AGE
 from plantwatch.engine.log import Status
-from plantwatch.times import SECOND, format_time
+from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.history.types import History
 
 FLAT_SAMPLES = 30  # equal samples in a row that make a flat spell

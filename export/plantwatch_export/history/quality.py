@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from plantwatch.engine.log import Status
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history.names import fold
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import read_names

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from plantwatch.errors import UserError, at
+from plantwatch.values.errors import UserError, at
 from plantwatch_export.history import names
 from plantwatch_export.history.checks import SeveralRuns
 from plantwatch_export.history.columns import NoTimeColumn
@@ -72,7 +72,7 @@ def _read(
     source: str | Path | pd.DataFrame, run_column: str | None, options: ReadOptions, notices: list[str]
 ) -> list[tuple[str, Samples]]:
     if not isinstance(source, pd.DataFrame) and Path(source).is_dir():
-        from plantwatch_export.recording import read_recording, recorded_tags  # it builds on this package
+        from plantwatch_export.history.recording import read_recording, recorded_tags
 
         if run_column:  # whatever its name, each asset is a run
             return [("", [(asset, name, tag) for (asset, name), tag in recorded_tags(Path(source)).items()])]

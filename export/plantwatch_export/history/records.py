@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError, at
+from plantwatch.values.errors import UserError, at
 from plantwatch_export.history.columns import drop_unnamed, holds_dates, join_date_and_time
 from plantwatch_export.history.files import frame_table, read_tables
 from plantwatch_export.history.times import read_times, to_utc

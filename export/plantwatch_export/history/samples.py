@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from plantwatch.engine.log import Status
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history import names
 from plantwatch_export.history.checks import check_one_run, check_repeated_header, check_rows, without_placeholders
 from plantwatch_export.history.columns import (

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError
-from plantwatch.lab.file import TAKEN_AS_UTC
-from plantwatch.times import DAY, HOUR, MINUTE, find_zone
+from plantwatch.connectors.lab.file import TAKEN_AS_UTC
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import DAY, HOUR, MINUTE, find_zone
 from plantwatch_export.history.dates import Ints, read_dates
 from plantwatch_export.history.types import NO_TIME, ReadOptions, Table
 from plantwatch_export.history.values import read_values

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError, suggest
+from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.history.names import match_name
 
 Source = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]

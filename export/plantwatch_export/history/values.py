@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError, at
+from plantwatch.values.errors import UserError, at
 from plantwatch_export.history.names import fold, tidy
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.terminal import counted

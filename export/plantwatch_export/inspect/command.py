@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from plantwatch.errors import UserError, at
-from plantwatch.files import write_atomically
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.files import write_atomically
 from plantwatch_export.history import History, ReadOptions, read_runs
 from plantwatch_export.history.checks import SeveralRuns
 from plantwatch_export.history.names import RUN
@@ -56,9 +56,9 @@ def inspect_command(
 
 
 def _inspect_bundle(model: Path, as_json: bool, config: Path | None) -> None:
-    from plantwatch_export.inspect.starter_config import Model  # history needs no onnxruntime
+    from plantwatch_export.inspect.starter_config import BundleView  # history needs no onnxruntime
 
-    loaded = Model(model)
+    loaded = BundleView(model)
     if as_json:
         print_json(replace(loaded.manifest, example=None))
     else:

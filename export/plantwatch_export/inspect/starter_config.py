@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from plantwatch.assets import Monitor, Signal
-from plantwatch.errors import UserError
-from plantwatch.plan import Tasks
-from plantwatch.settings import convert, plain
-from plantwatch.times import format_duration
-from plantwatch_export.aligned import LAB, ONLY_RUN, Feeds
+from plantwatch.config.tasks import Tasks
+from plantwatch.engine.settings import Monitor, Signal
+from plantwatch.values.errors import UserError
+from plantwatch.values.settings import convert, plain
+from plantwatch.values.times import format_duration
 from plantwatch_export.inspect import toml
+from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds
 from plantwatch_export.terminal import table
 
 HEAD = """\
@@ -33,7 +33,7 @@ names = {assets}
 LAB_SOURCE = '\n[sources.lab]  # results come by `plantwatch lab add`, or from a `file` or `url`\nkind = "lab"\n'
 
 
-class Model:
+class BundleView:
     """A bundle as the daemon would run it."""
 
     def __init__(self, path: Path) -> None:

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from plantwatch.engine.intake import MIN_AGE
-from plantwatch.errors import UserError, suggest
-from plantwatch.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_duration
+from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_duration
 from plantwatch_export.history.names import match_name, short_name
 from plantwatch_export.history.profile import Profile, TagProfile
 from plantwatch_export.history.types import History, ReadOptions

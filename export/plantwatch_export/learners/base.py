@@ -12,14 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plantwatch_export.recipe import Recipe
-from plantwatch_export.training.examples import Examples, Targets
-from plantwatch_export.training.model import Model, Scaling
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.model import Model, Scaling
+from plantwatch_export.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
+    from plantwatch_export.fitting.contest import Contest, Entry
+    from plantwatch_export.fitting.dataset import Dataset
     from plantwatch_export.report import Section
-    from plantwatch_export.training.contest import Contest, Entry
-    from plantwatch_export.training.dataset import Dataset
 
 R = TypeVar("R", bound=Recipe)
 

@@ -12,10 +12,10 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.networks.base import Layers, Network, Shape, Width
 from plantwatch_export.networks.change import flat, from_zero, past_and_level, standardised
-from plantwatch_export.recipe import Count, Share
+from plantwatch_export.recipes.recipe import Count, Share
 
 TOKENS = 8  # that a window becomes by default
 

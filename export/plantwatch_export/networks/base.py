@@ -9,7 +9,7 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
-from plantwatch_export.recipe import Count, LearningRate
+from plantwatch_export.recipes.recipe import Count, LearningRate
 
 Width = Annotated[int, Meta(ge=1, le=4096)]
 Layers = Annotated[int, Meta(ge=1, le=16)]

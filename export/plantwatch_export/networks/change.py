@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Network, Pairs, Penalty, Shape, Solved, Width, span_means
 from plantwatch_export.networks.ridge import MOST_FEATURES, Moments, solve_ridge
-from plantwatch_export.recipe import Share
+from plantwatch_export.recipes.recipe import Share
 
 MOST_CURVES = 100_000  # that a least-squares fit looks at
 QUIET = 0.03  # of a signal's usual change: the least movement that a window is scaled by

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Pairs, Penalty, Shape, Solved, span_means, tabulate
 from plantwatch_export.networks.ridge import Moments, solve_ridge
-from plantwatch_export.recipe import Count
+from plantwatch_export.recipes.recipe import Count
 
 MOST_WINDOWS = 10_000
 MOST_FEATURES = 256

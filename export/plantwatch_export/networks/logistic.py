@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Pairs, Penalty, Shape, Solved, span_means, tabulate
-from plantwatch_export.recipe import Count
+from plantwatch_export.recipes.recipe import Count
 
 MOST_WINDOWS = 40_000
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Network, Shape, Width
-from plantwatch_export.recipe import Share
+from plantwatch_export.recipes.recipe import Share
 
 GAIN = 30.0  # the tail of a ramp moves a signal by a few hundredths of its spread within a window
 POOL = 3

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.networks.base import Pairs, Shape, Solved, one_hot
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Layers, Network, Shape, Width
-from plantwatch_export.recipe import Share
+from plantwatch_export.recipes.recipe import Share
 
 
 class Recurrent(Network):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from plantwatch_export.networks.base import Pairs, Penalty, Shape, Solved, span_means
-from plantwatch_export.recipe import Count
+from plantwatch_export.recipes.recipe import Count
 
 PENALTIES = [10 ** (power / 2) for power in range(-16, 5)]  # per example, on features of about unit size
 MOST_FEATURES = 1024  # the solve costs their cube

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD
-from plantwatch.results import Group, Results
-from plantwatch.tasks.base import Field
-from plantwatch.times import MILLISECOND
+from plantwatch.engine.results import Results
+from plantwatch.engine.task import Batch
+from plantwatch.values.times import MILLISECOND
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 _HEAD = {"time": pa.timestamp("ms", "UTC")} | dict.fromkeys(
@@ -24,17 +25,17 @@ class Columns:
     With `flat`, a forecast has a column per step in place of a list.
     """
 
-    def __init__(self, groups: Iterable[Group], *, flat: bool = False) -> None:
+    def __init__(self, batches: Iterable[Batch], *, flat: bool = False) -> None:
         self._flat = flat
         self._names: dict[tuple[str, Field], list[str]] = {}
         types = dict(_HEAD)
-        for group in groups:
-            for field in group.task.fields:
-                if (group.name, field) not in self._names:
-                    own = dict(self._types(field, pa.from_numpy_dtype(group.task.dtype)))
+        for batch in batches:
+            for field in batch.fields:
+                if (batch.name, field) not in self._names:
+                    own = dict(self._types(field, pa.from_numpy_dtype(batch.common.dtype)))
                     clashes = any(name in _HEAD or types.get(name, kind) != kind for name, kind in own.items())
-                    own = {f"{group.name}.{name}" if clashes else name: kind for name, kind in own.items()}
-                    self._names[group.name, field] = list(own)
+                    own = {f"{batch.name}.{name}" if clashes else name: kind for name, kind in own.items()}
+                    self._names[batch.name, field] = list(own)
                     types |= own
         self.schema = pa.schema(types)
 
@@ -48,32 +49,33 @@ class Columns:
         else:
             yield field.name, pa.list_(number) if field.steps else number
 
-    def batch(self, results: Results) -> pa.RecordBatch:
+    def rows(self, results: Results) -> pa.RecordBatch:
         """Rows go tick by tick, and asset by asset within a tick."""
-        group, verdicts = results.group, results.verdicts.ravel()
+        batch, verdicts = results.batch, results.verdicts.ravel()
         count, bad = len(verdicts), verdicts >= BAD
+        asset = np.arange(count) % len(batch.assets)
         distinct, index = np.unique(verdicts, return_inverse=True)
         quality, reason, signal = zip(*map(results.explain, distinct), strict=True)
         columns = {
-            "time": pa.array((results.times // MILLISECOND).repeat(len(group.assets))).view(_HEAD["time"]),
-            "asset": _text(group.assets, np.arange(count) % len(group.assets)),
-            "monitor": _text([group.name], np.zeros(count, int)),
+            "time": pa.array((results.times // MILLISECOND).repeat(len(batch.assets))).view(_HEAD["time"]),
+            "asset": _text(batch.assets, asset),
+            "monitor": _text([batch.name], np.zeros(count, int)),
             "quality": _text(quality, index),
             "reason": _text(reason, index),
             "signal": _text(signal, index),
-            "model": _text([results.model or group.task.id], np.zeros(count, int)),
+            "model": _text(results.models, asset),
         }
-        for field in group.task.fields if results.values else ():
-            names, values = self._names[group.name, field], results.values[field.name]
+        for field in batch.fields if results.values else ():
+            names, values = self._names[batch.name, field], results.values[field.name]
             values = values.reshape(count, *values.shape[2:])
             if field.labels:
                 columns[names[0]] = _labels(field.labels, values, bad)
             elif field.steps and not self._flat:
                 ends = np.concatenate([[0], np.cumsum(~bad * field.steps)]).astype(np.int32)
-                steps = pa.array(values[~bad].ravel().astype(group.task.dtype), from_pandas=True)
+                steps = pa.array(values[~bad].ravel().astype(batch.common.dtype), from_pandas=True)
                 columns[names[0]] = pa.ListArray.from_arrays(ends, steps, mask=pa.array(bad))
             else:
-                numbers = np.ascontiguousarray(values.reshape(count, -1).T, group.task.dtype)
+                numbers = np.ascontiguousarray(values.reshape(count, -1).T, batch.common.dtype)
                 columns |= {
                     name: _nullable(each, ~(bad | np.isnan(each))) for name, each in zip(names, numbers, strict=True)
                 }

@@ -6,18 +6,15 @@ from typing import Annotated
 
 import typer
 
-from plantwatch.errors import UserError, at
-from plantwatch.files import write_atomically
-from plantwatch.times import Duration
+from plantwatch.values.errors import UserError
+from plantwatch.values.files import write_atomically
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
+from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
+from plantwatch_export.playing.playback import Playback
 from plantwatch_export.replay.output import writer_for
-from plantwatch_export.replay.playback import Playback
 from plantwatch_export.replay.tally import Tally
 from plantwatch_export.terminal import print_json, print_notices
-
-LabPath = Annotated[Path | None, typer.Option(help="Lab results: sample_time, reported_time, a column per analysis.")]
-LabDelay = Annotated[str | None, typer.Option(help="How long results take, like 4h, for a file without reported_time.")]
 
 
 @with_read_options
@@ -41,7 +38,7 @@ def replay_command(
     if out and write:
         try:
             with write_atomically(out) as file:
-                write(tally.watch(playback), playback.groups, file)
+                write(tally.watch(playback), playback.batches, file)
         except OSError as error:
             raise UserError(f"{out}: {error.strerror or error}") from None
     else:
@@ -55,10 +52,3 @@ def replay_command(
         print(summary)
     if out:
         print(f"\nWrote {sum(each.ticks for each in summary.quality):,} results to {out}", file=sys.stderr)
-
-
-def parse_delay(text: str | None) -> int | None:
-    with at("lab delay"):
-        if (delay := None if text is None else Duration.parse(text)) and delay < 0:
-            raise UserError("cannot be negative")
-    return delay

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from plantwatch.errors import UserError
-from plantwatch.files import inert
-from plantwatch.results import Group, Results
+from plantwatch.engine.results import Results
+from plantwatch.engine.task import Batch
+from plantwatch.values.errors import UserError
+from plantwatch.values.files import inert
 from plantwatch_export.replay.columns import TEXT, Columns, decoded
 
-Writer = Callable[[Iterable[Results], Sequence[Group], BinaryIO], None]
+Writer = Callable[[Iterable[Results], Sequence[Batch], BinaryIO], None]
 TABLE_BYTES = 16 * 2**20
 
 
@@ -24,24 +25,24 @@ def writer_for(path: Path) -> Writer:
     return writers[path.suffix.lower()]
 
 
-def _json_lines(blocks: Iterable[Results], groups: Sequence[Group], file: BinaryIO) -> None:
+def _json_lines(blocks: Iterable[Results], batches: Sequence[Batch], file: BinaryIO) -> None:
     for results in blocks:
         file.write(b"\n".join([*results.payloads, b""]))
 
 
 def _tables(blocks: Iterable[Results], columns: Columns) -> Iterator[pa.Table]:
-    batches, size = [], 0
+    parts, size = [], 0
     for results in blocks:
-        batches.append(columns.batch(results))
-        if (size := size + batches[-1].get_total_buffer_size()) > TABLE_BYTES:
-            yield pa.Table.from_batches(batches)
-            batches, size = [], 0
-    if batches:
-        yield pa.Table.from_batches(batches)
+        parts.append(columns.rows(results))
+        if (size := size + parts[-1].get_total_buffer_size()) > TABLE_BYTES:
+            yield pa.Table.from_batches(parts)
+            parts, size = [], 0
+    if parts:
+        yield pa.Table.from_batches(parts)
 
 
-def _parquet(blocks: Iterable[Results], groups: Sequence[Group], file: BinaryIO) -> None:
-    columns = Columns(groups)
+def _parquet(blocks: Iterable[Results], batches: Sequence[Batch], file: BinaryIO) -> None:
+    columns = Columns(batches)
     texts = [each.name for each in columns.schema if each.type == TEXT]
     # Without Arrow's own schema, readers get strings and not categories.
     with pq.ParquetWriter(
@@ -56,8 +57,8 @@ def _parquet(blocks: Iterable[Results], groups: Sequence[Group], file: BinaryIO)
             writer.write_table(table.unify_dictionaries())
 
 
-def _csv(blocks: Iterable[Results], groups: Sequence[Group], file: BinaryIO) -> None:
-    columns = Columns(groups, flat=True)
+def _csv(blocks: Iterable[Results], batches: Sequence[Batch], file: BinaryIO) -> None:
+    columns = Columns(batches, flat=True)
     names = list(map(inert, columns.schema.names))
     arrow_csv.write_csv(decoded(columns.schema.empty_table()).rename_columns(names), file)
     for table in _tables(blocks, columns):

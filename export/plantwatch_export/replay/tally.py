@@ -7,30 +7,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch import alerts
-from plantwatch.assets import Alert
+from plantwatch.engine import alerts
+from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD, Reason, reason_of
-from plantwatch.results import Group, Results
-from plantwatch.tasks.base import Field
-from plantwatch.times import SECOND, format_time
+from plantwatch.engine.results import Results
+from plantwatch.engine.settings import Alert
+from plantwatch.engine.task import Batch
+from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.replay.summary import Change, Firing, Spent, Summary
 
 
 class Tally:
     def __init__(self) -> None:
-        self._watches: dict[Group, _Watch] = {}
+        self._watches: dict[Batch, _Watch] = {}
 
     def watch(self, blocks: Iterable[Results]) -> Iterator[Results]:
         for results in blocks:
-            if results.group not in self._watches:
-                self._watches[results.group] = _Watch(results.group)
-            self._watches[results.group].add(results)
+            if results.batch not in self._watches:
+                self._watches[results.batch] = _Watch(results.batch)
+            self._watches[results.batch].add(results)
             yield results
 
     def summary(self, notices: list[str]) -> Summary:
         """In order of asset, then of time."""
         watches = self._watches.values()
-        order = {asset: place for place, asset in enumerate(asset for group in self._watches for asset in group.assets)}
+        assets = dict.fromkeys(asset for batch in self._watches for asset in batch.assets)
+        order = {asset: place for place, asset in enumerate(assets)}
 
         def key(each: Change | Firing) -> tuple[int, str]:
             return order[each.asset], each.time.removesuffix("Z")
@@ -40,33 +42,31 @@ class Tally:
             sorted((change for watch in watches for change in watch.changes), key=key),
             sorted((firing for watch in watches for firing in watch.firings()), key=key),
             list(
-                dict.fromkeys(
-                    (group.name, alerts.describe(each)) for group in self._watches for each in group.monitor.alerts
-                )
+                dict.fromkeys((batch.name, alerts.describe(each)) for batch in self._watches for each in batch.alerts)
             ),
             notices,
         )
 
 
 class _Watch:
-    def __init__(self, group: Group) -> None:
-        self._group = group
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
         self._ticks: Counter[tuple[int, str, str | None, str | None]] = Counter()
-        self._shown = {field: np.full(len(group.assets), -1) for field in group.task.fields if field.labels}
-        self._since: list[dict[int, int]] = [{} for _ in group.monitor.alerts]  # asset -> when the test began to hold
+        self._shown = {field: np.full(len(batch.assets), -1) for field in batch.fields if field.labels}
+        self._since: list[dict[int, int]] = [{} for _ in batch.alerts]  # asset -> when the test began to hold
         self._ended: list[Firing] = []
         self._last = 0
         self.changes: list[Change] = []
 
     def add(self, results: Results) -> None:
-        count, usable = len(self._group.assets), results.verdicts < BAD
+        count, usable = len(self._batch.assets), results.verdicts < BAD
         keys, ticks = np.unique(results.verdicts.astype(np.int64) * count + np.arange(count), return_counts=True)
         for key, each in zip(keys.tolist(), ticks.tolist(), strict=True):
             self._ticks[key % count, *results.explain(key // count)] += each
         for field in self._shown:
             if results.values and (labels := results.values[field.name]).ndim == 2:
                 self._follow_label(field, results.times, np.where(usable, labels, -1))
-        for alert, since in zip(self._group.monitor.alerts, self._since, strict=True):
+        for alert, since in zip(self._batch.alerts, self._since, strict=True):
             # 1 where the test holds, 0 where it fails or the machine is stopped, -1 where the monitor is blind
             blind = ~usable & (reason_of(results.verdicts) != Reason.NOT_APPLICABLE)
             holds = alerts.holds(alert, results).astype(np.int8) - blind
@@ -90,31 +90,31 @@ class _Watch:
         self._shown[field] = shown[-1]
         names = [*field.labels, None]
         for tick, asset in np.argwhere(shown[1:] != shown[:-1]).tolist():
-            where = format_time(times[tick]), self._group.assets[asset], self._group.name, field.name
+            where = format_time(times[tick]), self._batch.assets[asset], self._batch.name, field.name
             self.changes.append(Change(*where, names[shown[tick, asset]], field.labels[shown[tick + 1, asset]]))
 
     def _firing(self, alert: Alert, asset: int, since: int, until: int | None) -> list[Firing]:
         """The firing, if any, of a test that held from the tick `since` up to but not at `until`."""
-        group = self._group
-        waited = -(-max(alert.for_, 0) // group.task.period)  # whole ticks, rounded up
-        time = since + waited * group.task.period
+        batch = self._batch
+        waited = -(-max(alert.for_, 0) // batch.period)  # whole ticks, rounded up
+        time = since + waited * batch.period
         if time > (self._last if until is None else until - 1):
             return []
         ended = None if until is None else format_time(until)
         return [
-            Firing(format_time(time), ended, group.assets[asset], group.name, alert.severity, alerts.describe(alert))
+            Firing(format_time(time), ended, batch.assets[asset], batch.name, alert.severity, alerts.describe(alert))
         ]
 
     def firings(self) -> Iterator[Firing]:
         yield from self._ended
-        for alert, since in zip(self._group.monitor.alerts, self._since, strict=True):
+        for alert, since in zip(self._batch.alerts, self._since, strict=True):
             for asset, time in since.items():
                 yield from self._firing(alert, asset, time, None)
 
     def spent(self) -> Iterator[Spent]:
-        group = self._group
+        batch = self._batch
         for (asset, *state), ticks in self._ticks.items():
             quality, reason, signal = state
             yield Spent(
-                group.assets[asset], group.name, str(quality), reason, signal, ticks, ticks * group.task.period / SECOND
+                batch.assets[asset], batch.name, str(quality), reason, signal, ticks, ticks * batch.period / SECOND
             )

@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
-from plantwatch import settings
-from plantwatch.errors import UserError, suggest
+from plantwatch.values import settings
+from plantwatch.values.errors import UserError, suggest
+from plantwatch_export.fitting.contest import Entry
+from plantwatch_export.fitting.epoch import Epoch
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Model, ScaledPairs
 from plantwatch_export.learners.base import Learner
 from plantwatch_export.networks import network_type
 from plantwatch_export.networks.base import Solved
-from plantwatch_export.training.contest import Entry
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.loop import Epoch, Progress, descend, up_to_best
-from plantwatch_export.training.model import Model, ScaledPairs
+from plantwatch_export.training.loop import Progress, descend, up_to_best
 
 MOST_CANDIDATES = 2_000
 MOST_SCORED = 50_000  # windows

@@ -3,27 +3,20 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from plantwatch_export.fitting.epoch import Epoch
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Model
 from plantwatch_export.learners.base import Learner
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.model import Model
 
 FEWEST_CHECKED = 1_000  # validation windows scored after each epoch: half as many as it fitted, but at least these
 GAIN = 1e-3  # a smaller relative improvement does not renew the patience
 
 Progress = Callable[[float, str], None]  # the share of the work that is done, and a note
-
-
-@dataclass(frozen=True)
-class Epoch:
-    learning_rate: float
-    loss: float
-    score: float  # on validation data; NaN in a refit
 
 
 def descend(

@@ -3,10 +3,10 @@
 import msgspec
 import numpy as np
 
-from plantwatch.bundle import Manifest
-from plantwatch_export.recipe import Recipe
-from plantwatch_export.training.dataset import Dataset
-from plantwatch_export.training.examples import Examples
+from plantwatch.monitors.bundle import Manifest
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.training.prepare import covered
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -10,45 +10,38 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from plantwatch import bundle, settings
-from plantwatch.bundle import Bundle
-from plantwatch.errors import UserError, at
-from plantwatch.files import write_atomically
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.values import settings
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.files import write_atomically
+from plantwatch_export.fitting.contest import Contest, finalists
+from plantwatch_export.fitting.dataset import Part
+from plantwatch_export.fitting.export import export
 from plantwatch_export.history import Source
 from plantwatch_export.learners import LEARNERS
-from plantwatch_export.learners.base import Judgement, Learner
-from plantwatch_export.recipe import Recipe, load_recipe
+from plantwatch_export.learners.base import Learner
+from plantwatch_export.learners.recipes import load_recipe
+from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.training.candidates import Candidate, list_candidates, refit, wanted_networks
-from plantwatch_export.training.contest import Contest, finalists
-from plantwatch_export.training.dataset import Part
-from plantwatch_export.training.export import export
+from plantwatch_export.training.learnt import Learnt
 from plantwatch_export.training.loop import Progress
 from plantwatch_export.training.manifest import describe
 from plantwatch_export.training.prepare import Prepared, prepare
 from plantwatch_export.training.reading import read_dataset
 from plantwatch_export.training.search import Compute, fit_all
-from plantwatch_export.training.select import Selection
-from plantwatch_export.training.verdict import Verdict, reach_verdict
+from plantwatch_export.training.verdict import reach_verdict
 
 
-@dataclass(frozen=True)
-class Trained:
-    """A bundle, and all that was found out about it."""
-
-    recipe: Recipe
-    bundle: Bundle
-    data: bytes  # the bundle's file
-    verdict: Verdict
-    judgement: Judgement
-    contest: Contest
-    selection: Selection
+class Trained(Learnt):
+    """What `train` returns."""
 
     def __repr__(self) -> str:
         return f"<Trained: {self.verdict} {self.judgement.summary}>"
 
     def report(self, title: str = "Training report") -> str:
         """The self-contained HTML page."""
-        from plantwatch_export.report.page import render
+        from plantwatch_export.training.report import render
 
         return render(self, title)
 

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.engine.quality import Reason
-from plantwatch.errors import UserError
-from plantwatch.times import format_duration
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import format_duration
+from plantwatch_export.fitting.dataset import Dataset, Part
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.split import Mask, any_within, by_run, fold_masks, left_out, split_ticks, window_ends
 from plantwatch_export.learners.base import Learner
-from plantwatch_export.training.dataset import Dataset, Part
-from plantwatch_export.training.examples import Examples, Targets
 from plantwatch_export.training.select import Selection, select_inputs
-from plantwatch_export.training.split import Mask, any_within, by_run, fold_masks, left_out, split_ticks, window_ends
 
 EXPECTED = (Reason.WARMING_UP, Reason.NOT_APPLICABLE)
 FEWEST_STEPS = 200  # float32 values across a signal's usual range

@@ -1,6 +1,6 @@
 """Read a recipe's history and have the engine align it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -8,20 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from plantwatch.assets import Signal, for_asset
-from plantwatch.engine.log import LabResult
-from plantwatch.errors import UserError, at
-from plantwatch.lab.file import read_lab_file
-from plantwatch.plan import Tasks
-from plantwatch.sources.base import Binding
-from plantwatch.times import find_zone
-from plantwatch_export.aligned import LAB, ONLY_RUN, Feeds, align
+from plantwatch.config.tasks import Tasks
+from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.values.errors import UserError, at
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.labs import read_lab
 from plantwatch_export.history import History, Source, read_runs
-from plantwatch_export.history.files import as_file
-from plantwatch_export.history.times import check_zones
 from plantwatch_export.learners.base import Learner
-from plantwatch_export.recipe import Recipe
-from plantwatch_export.training.dataset import Dataset
+from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds, align
+from plantwatch_export.recipes.recipe import Recipe
 
 MOST_VALUES = 10**9  # ticks x signals; training takes about 40 bytes for each
 
@@ -54,28 +49,6 @@ def read_dataset(
             raise UserError(f'"{name}" is in {units[0]} in one run and {units[1]} in another; export it in one unit')
     said += [notice for each in aligned for notice in each.notices]
     return Dataset(tuple(runs), tuple(runs.values()), tuple(aligned), feeds, inputs, frames, list(dict.fromkeys(said)))
-
-
-def read_lab(
-    recipe: Recipe, frames: Mapping[str, pd.DataFrame], runs: Sequence[str], names: Sequence[str], notices: list[str]
-) -> dict[str, list[LabResult]]:
-    """Each run's results for the named signals, in the order in which they were reported."""
-    results: dict[str, list[LabResult]] = {run: [] for run in runs}
-    if not names:
-        return results
-    wanted = [Binding(run, name, recipe.signals.get(name, Signal())) for run in runs for name in names]
-    zone = find_zone(recipe.timezone) if recipe.timezone else None
-    with as_file(frames.get("lab", recipe.lab)) as path:
-        if path is None:
-            raise UserError(f'signals.{names[0]}: comes from the lab, so name the results\' file, as lab = "lab.csv"')
-        file = read_lab_file(path, wanted, timezone=zone, day_first=recipe.day_first, lab_delay=recipe.lab_delay)
-    if missing := set(names) - {each.signal for each in file.results}:
-        raise UserError(f'{path.name}: holds no result for "{min(missing)}"; name its heading with `column`')
-    check_zones(notices, file.notices)
-    notices += file.notices
-    for each in file.results:
-        results[each.asset].append(each)
-    return results
 
 
 def _read_runs(recipe: Recipe, history: Source | Mapping[str, Source] | None) -> dict[str, History]:

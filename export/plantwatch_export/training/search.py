@@ -9,11 +9,11 @@ from typing import Any
 import joblib
 import torch
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
+from plantwatch_export.fitting.contest import Entry
+from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.learners.base import Learner
 from plantwatch_export.training.candidates import Candidate, fit_candidate
-from plantwatch_export.training.contest import Entry
-from plantwatch_export.training.examples import Examples
 from plantwatch_export.training.loop import Progress
 
 

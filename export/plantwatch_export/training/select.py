@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from plantwatch.errors import UserError, suggest
+from plantwatch.values.errors import UserError, suggest
+from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.networks.base import one_hot
-from plantwatch_export.recipe import Recipe
-from plantwatch_export.training.examples import Examples
+from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.training.rankings import RANKINGS, Array, correlation
 
 MOST_WINDOWS = 5_000

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.learners.base import Learner
 from plantwatch_export.training.candidates import MOST_SCORED
-from plantwatch_export.training.contest import Contest
 
 GUESSES = {"constant": "a constant", "last_value": "the last value", "last_lab": "the lab's recent values"}
 FEWEST_WINDOWS = 20  # to judge by

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from plantwatch.times import NEVER, SECOND, from_datetime
+from plantwatch.values.times import NEVER, SECOND, from_datetime
 from plantwatch_export.history import ReadOptions
-from plantwatch_export.replay.playback import Playback
+from plantwatch_export.playing.playback import Playback
 from tests.bench.faults.rig import ASSETS, PERIOD, WINDOW
 
 # How long a value may stand after the plant has moved on: the signal's max_age, the time allowed for noticing a

@@ -6,7 +6,7 @@ import resource
 import signal
 from contextlib import asynccontextmanager, suppress
 
-from plantwatch.times import HOUR, SECOND
+from plantwatch.values.times import HOUR, SECOND
 from tests.bench.faults.checks import time_of
 
 

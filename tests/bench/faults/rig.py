@@ -16,9 +16,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from plantwatch import bundle
-from plantwatch.bundle import Input, Manifest
-from plantwatch.times import DAY, MILLISECOND, SECOND, format_time
+from plantwatch.engine.fields import Input
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Manifest
+from plantwatch.values.times import DAY, MILLISECOND, SECOND, format_time
 from tests.bench.faults.wire import Tap
 from tests.support.daemon import rigged, step_clock
 from tests.support.models import linear_graph

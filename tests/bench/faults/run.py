@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 
-from plantwatch.times import format_time
+from plantwatch.values.times import format_time
 from tests.bench.faults.checks import CHECKS, time_of
 from tests.bench.faults.rig import ASSETS, MONITORS, Rig
 from tests.support import until

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
-from plantwatch.times import SECOND, from_datetime
+from plantwatch.values.times import SECOND, from_datetime
 from tests.bench.speed.subjects import best_batch, run_bare
 
 

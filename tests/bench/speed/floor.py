@@ -16,10 +16,10 @@ import numpy as np
 import onnxruntime
 import paho.mqtt.client as paho
 
-from plantwatch.link import BEAT
-from plantwatch.mqtt.connection import BUSY, pause
-from plantwatch.mqtt.sending import HANDFUL
-from plantwatch.mqtt.stream import Buffering
+from plantwatch.connectors.link import BEAT
+from plantwatch.connectors.mqtt.connection import BUSY, pause
+from plantwatch.connectors.mqtt.sending import HANDFUL
+from plantwatch.connectors.mqtt.stream import Buffering
 
 
 class Bare(paho.Client):

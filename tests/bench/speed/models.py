@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from plantwatch.bundle import METADATA_KEY, Bundle
+from plantwatch.monitors.bundle import METADATA_KEY, Bundle
 from plantwatch_sims import pump, pwr
 
 CACHE = Path(__file__).parent / "cache"

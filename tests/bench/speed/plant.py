@@ -14,8 +14,8 @@ from asyncua import ua
 from asyncua.server.internal_subscription import InternalSubscription
 from asyncua.server.monitored_item_service import MonitoredItemService
 
-from plantwatch.mqtt import spb
-from plantwatch.times import MILLISECOND, SECOND, format_time, to_datetime
+from plantwatch.connectors.sparkplug import spb
+from plantwatch.values.times import MILLISECOND, SECOND, format_time, to_datetime
 from tests.bench.speed import models
 
 PRELUDE_RATE = 6000  # messages a second

@@ -16,12 +16,12 @@ import numpy as np
 import psutil
 
 from plantwatch.cli import COMMANDS
-from plantwatch.config import Setup
-from plantwatch.results import shorten
+from plantwatch.engine.results import shorten
+from plantwatch.runtime.setup import Setup
 from plantwatch.state.frames import Checkpoint, write_frame
 from plantwatch.state.journal import write_checkpoint
 from plantwatch.state.recover import recover
-from plantwatch.times import SECOND
+from plantwatch.values.times import SECOND
 from tests.bench.speed import subjects
 from tests.bench.speed.plant import Load
 from tests.bench.speed.subjects import bare, cpu_seconds, floor, node_red, plantwatch, script

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from plantwatch.config import Setup
 from plantwatch.engine.core import Engine
 from plantwatch.engine.log import Samples, Status
+from plantwatch.runtime.setup import Setup
 from plantwatch.state.journal import write_checkpoint
 from tests.bench.speed import models
 from tests.bench.speed.plant import Load
@@ -78,7 +78,7 @@ def seed(site, choose_start):
     load, setup = site.load, Setup.load(site.folder / "plant.toml")
     plan, steps = setup.plan(), load.manifest.window
     order = [number for first in range(load.models) for number in range(first, load.assets, load.models)]
-    lateness, then = plan.groups[0].lateness, (time.time_ns() // load.period - steps) * load.period
+    lateness, then = plan.batches[0].lateness, (time.time_ns() // load.period - steps) * load.period
     engine, channels = Engine(plan.circuit, then + lateness), np.arange(len(plan.circuit.keys))
     for step in range(steps):
         then += load.period

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from plantwatch.times import SECOND
+from plantwatch.values.times import SECOND
 from tests.bench.speed import plant, subjects
 from tests.bench.speed.audit import Audit, audit
 from tests.support import need, wait_for

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plantwatch.bundle import Input
 from plantwatch.engine.core import Engine
+from plantwatch.engine.fields import Input
 from plantwatch.engine.log import FIRST, Samples, Status
 from tests.support.timeline import Sum, Timeline, ns
 

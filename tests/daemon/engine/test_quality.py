@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from plantwatch.bundle import Input
+from plantwatch.engine.fields import Input
 from plantwatch.engine.log import Status
-from plantwatch.errors import UserError
-from plantwatch.tasks.base import Outcome
+from plantwatch.engine.stage import Outcome, Stage
+from plantwatch.values.errors import UserError
 from tests.support.timeline import Sum, Timeline, ns
 
 
@@ -69,12 +69,19 @@ def test_run_when():
     assert [each.signal for each in line.results] == [None, "power", "power", "power", None]
 
 
-class Fragile(Sum):
-    def run(self, block):
-        values = super().run(block).values
-        if (values["now"] == 13).any():
+class Dividing(Stage):
+    name = "divide"
+
+    def run(self, block, state):
+        if (block.values["now"] == 13).any():
             raise ZeroDivisionError
-        return Outcome(values | {"now": 6 / values["now"]})
+        return Outcome({"now": 6 / block.values["now"]})
+
+
+class Fragile(Sum):
+    @classmethod
+    def stages(cls, batch):
+        return [*super().stages(batch), Dividing()]
 
 
 def test_a_failing_model_stops_no_other():
@@ -98,7 +105,7 @@ def test_a_hung_monitor_skips_ticks_and_holds_up_only_its_own_readers_and_not_fo
     line = Timeline(CHAIN[0] | {"other": Sum()}, CHAIN[1] | {"a": {"max_age": "1h"}}, live=True).play("1")
     for second in range(1, 6):
         for job in line.engine.advance(ns(second + 0.5)):
-            if job.runner.wiring.group.name != "up":
+            if job.batch.name != "up":
                 line.engine.finish(job, results := job.run())
                 line.results += results.records()
     assert (line.shown("other"), line.shown("down")) == ("1 1 1 1 1 1", "1 stale stale stale")
@@ -119,12 +126,3 @@ def test_a_lab_input_counts_from_its_report_and_ages_from_its_sample():
     line.lab(3, 7, None)  # withdrawn
     line.until(9)
     assert line.shown() == "warming_up 10 10 20 20 21 99 99 stale"
-
-
-def test_drift_names_the_input_that_moved():
-    line = Timeline(Sum([Input("a", mean=10, std=2), Input("b", mean=0, std=1)]))
-    for second in range(40):
-        line.send(second, 16)
-        line.send(second, 1, "b")
-    distance, culprit = line.engine.runners[0].drift.furthest()
-    assert (distance[0], culprit[0]) == (pytest.approx(3), 0)

@@ -1,4 +1,4 @@
-from plantwatch.bundle import Input
+from plantwatch.engine.fields import Input
 from tests.support.timeline import Sum, Timeline
 
 
@@ -34,6 +34,6 @@ def test_a_new_period_starts_from_a_quiet_signals_value():
 
 def test_the_latest_result_is_kept_as_a_repeat():
     new = Timeline(after=(old := Timeline().play("1 2")))
-    latest = new.engine.runners[0].latest
+    latest = new.runner.latest
     assert latest.repeat
     assert latest.records() == old.results[-1:]

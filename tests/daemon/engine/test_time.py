@@ -1,8 +1,8 @@
 import pytest
 
-from plantwatch.bundle import Input
+from plantwatch.engine.fields import Input
 from plantwatch.engine.log import FIRST, Status
-from plantwatch.times import format_time
+from plantwatch.values.times import format_time
 from tests.support.timeline import EPOCH, Sum, Timeline, ns
 
 YEAR, DAY = 365 * 86400, 86400

@@ -16,7 +16,7 @@ from grafana_foundation_sdk.models import prometheus as prometheus_models
 from playwright.sync_api import expect
 
 import plantwatch_sims
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.dashboards import dashboards_command
 from tests.support import free_port, plantwatch, wait_for
 from tests.support.browser import card, open_page

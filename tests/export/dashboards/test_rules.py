@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import plantwatch_sims
-from plantwatch.bundle import Bundle
+from plantwatch.monitors.bundle import Bundle
 from plantwatch_export.dashboards import dashboards_command
 from plantwatch_export.dashboards.promql import quote
 from tests.support import need

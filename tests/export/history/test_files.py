@@ -7,7 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history import ReadOptions, parse_times, read_history, read_runs, read_table
 
 T0 = pd.Timestamp("2024-03-14T10:00Z").value

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.history import ReadOptions, parse_times, read_history
 
 

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 import plantwatch_sims
-from plantwatch.config import Setup
-from plantwatch.errors import UserError
-from plantwatch.settings import convert
-from plantwatch.times import MINUTE, SECOND
-from plantwatch_export.aligned import Feeds
+from plantwatch.runtime.setup import Setup
+from plantwatch.values.errors import UserError
+from plantwatch.values.settings import convert
+from plantwatch.values.times import MINUTE, SECOND
 from plantwatch_export.inspect import inspect_command
-from plantwatch_export.recipe import load_recipe
+from plantwatch_export.learners.recipes import load_recipe
+from plantwatch_export.playing.aligned import Feeds
 from tests.support import plantwatch
 
 
@@ -121,7 +121,7 @@ def test_a_starter_config_is_valid_and_judges_signals_as_training_did(tmp_path, 
     inspect_command(history=[model], config=tmp_path / "plant.toml")
     setup = Setup.load(tmp_path / "plant.toml")
     setup.require_sources()
-    task = setup.plan().groups[-1].task
+    task = setup.plan().batches[-1].common
     assert task.id in capsys.readouterr().out
     signals = setup.blocks[0].signals
     for name, trained in convert(task.bundle.manifest.wiring, Feeds).signals.items():

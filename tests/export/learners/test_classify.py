@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plantwatch.errors import UserError
-from plantwatch.tasks.classify.labeller import Head
+from plantwatch.monitors.stages.label.head import Head
+from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
 from plantwatch_export.learners.classify.scores import Published
 from plantwatch_export.training.pipeline import train

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
 from plantwatch_export.learners.forecast.blend import MEMBERS, _best
 from plantwatch_export.learners.forecast.learner import ForecastLearner

@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plantwatch.config import Setup
-from plantwatch.errors import UserError
+from plantwatch.runtime.setup import Setup
+from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
 from plantwatch_export.history import ReadOptions
-from plantwatch_export.replay.playback import Playback
-from plantwatch_export.seed import seed as seed_state
+from plantwatch_export.playing.playback import Playback
+from plantwatch_export.seed.command import seed as seed_state
 from plantwatch_export.training.pipeline import train
 from plantwatch_sims import pump
 
@@ -109,7 +109,9 @@ def test_a_past_baseline_is_learned_by_replay_and_by_seeding_a_daemon_that_has_r
         (tmp_path / "plant.toml").write_text(text)
         setup = Setup.load(tmp_path / "plant.toml")
         engine = seed_state(setup, Playback(setup, frame, ReadOptions()), frame.time.iloc[-1].value)
-    assert engine.runners[0].save()[1].columns["count"].sum() == 1200 - 2 * 179  # a full window, then a steady one
+    assert (
+        next(iter(engine.runners.values())).pipeline.states["deviation"]["count"].sum() == 1200 - 2 * 179
+    )  # a full window, then a steady one
     found = replay_frame(tmp_path / "plant.toml", frame).results
     assert found.bands.iloc[[1199, 1200]].tolist() == ["learning", "known"]
     assert found.deviation.max() < 1.5

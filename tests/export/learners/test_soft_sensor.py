@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plantwatch.errors import UserError
-from plantwatch.times import HOUR
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import HOUR
 from plantwatch_export import replay_frame
 from plantwatch_export.learners.soft_sensor.samples import find_slips
 from plantwatch_export.training.pipeline import train

@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 import plantwatch_export
-from plantwatch import bundle
-from plantwatch.bundle import Input, Manifest
-from plantwatch.errors import UserError
-from plantwatch.times import SECOND
-from plantwatch_export import play, read_frame, replay_frame
+from plantwatch.engine.fields import Input
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Manifest
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import SECOND
+from plantwatch_export import read_frame, replay_frame
+from plantwatch_export.playing import player as play
 from plantwatch_export.replay import replay_command
 from plantwatch_sims import boiler
 from tests.support import plantwatch

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from plantwatch_export.fitting.examples import Targets
 from plantwatch_export.learners.base import Judgement, Learner
-from plantwatch_export.recipe import Recipe
+from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.report import Section, confusion, predicted_against_actual
-from plantwatch_export.training.examples import Targets
 
 
 class PlainRecipe(Recipe, frozen=True, kw_only=True):

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 import torch
 
-from plantwatch.bundle import Bundle
 from plantwatch.cli import main
-from plantwatch.errors import UserError
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.values.errors import UserError
+from plantwatch_export.fitting.export import export
 from plantwatch_export.learners.base import Learner
-from plantwatch_export.training.export import export
 from plantwatch_export.training.pipeline import train
 from tests.export.training.plain import plant, recipe
 

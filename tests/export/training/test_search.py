@@ -1,7 +1,7 @@
 import pytest
 from distributed import LocalCluster
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
 from plantwatch_export.training.pipeline import train
 from tests.export.training.plain import plant, recipe
 

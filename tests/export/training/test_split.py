@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
+from plantwatch_export.fitting.split import any_within
 from plantwatch_export.training.pipeline import train
-from plantwatch_export.training.split import any_within
 from tests.export.training.plain import plant, recipe
 
 

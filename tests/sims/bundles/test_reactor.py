@@ -9,16 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from plantwatch.assets import Monitor
-from plantwatch.bundle import Bundle
 from plantwatch.engine.quality import Reason
-from plantwatch.tasks.base import Block
-from plantwatch.tasks.classify.task import Classify
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.tasks.classify import Classify
 from plantwatch_export import replay_frame
 from plantwatch_export.learners.classify.learner import ClassifyLearner
-from plantwatch_export.recipe import load_recipe
+from plantwatch_export.learners.recipes import load_recipe
 from plantwatch_export.training.candidates import list_candidates
 from plantwatch_sims import pwr
+from tests.support.stages import Stages
 
 SHIPPED = Path(str(files("plantwatch_sims")))
 MODEL = SHIPPED / "bundles" / "reactor.onnx"
@@ -38,10 +38,9 @@ def play(rows, cuts=()):
     padded = np.pad(rows, ((0, 0), (TASK.window - 1, 0), (0, 0)), constant_values=np.nan)
     windows = sliding_window_view(padded, TASK.window, axis=1).transpose(1, 0, 3, 2)
     assets, usable = ["unit"] * len(rows), np.isfinite(windows).all((2, 3))
-    state, parts = TASK.initial_state(assets), []
+    stages, parts = Stages(TASK, assets), []
     for ticks in np.split(np.arange(SECONDS), sorted(cuts)):
-        outcome = TASK.run(Block(ticks * pwr.PERIOD, assets, windows[ticks], usable[ticks], state))
-        parts.append({**outcome.values, "reason": outcome.reason, "blame": outcome.blame})
+        parts.append(stages.run(ticks * pwr.PERIOD, windows[ticks], usable[ticks]))
     values = {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
     return values | {"label": np.where(usable, NAMES[values["label"]], ""), "usable": usable}
 

@@ -1,4 +1,4 @@
-"""Fit the envelopes that the daemon holds windows against: see plantwatch.tasks.classify.envelope."""
+"""Fit the envelopes that the daemon holds windows against: see plantwatch.monitors.stages.label.envelope."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,17 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from plantwatch.tasks.classify.envelope import FITS, SETTLED, Array, Ellipsoids, Envelope, Indexes, points_of
-from plantwatch_export.training.examples import Examples
+from plantwatch.engine.arrays import Floats, Indexes
+from plantwatch.monitors.stages.label.envelope import (
+    FITS,
+    SETTLED,
+    Ellipsoids,
+    Envelope,
+    Envelopes,
+    Points,
+    means_of,
+)
+from plantwatch_export.fitting.examples import Examples
 
 STAGES = (0.25, 0.8, 2.0)  # where each stage of a label's beginning ends, in windows since its onset
 FOLDS = 5  # also the fewest episodes that say how a label begins
@@ -22,28 +31,28 @@ SHORTEST_STILL = 4  # steps; fewer equal values say nothing
 
 
 @dataclass(frozen=True)
-class Points:
+class Summaries:
     """Windows in time order, as an envelope sees them."""
 
-    mean: Array  # [n, inputs]
+    mean: Floats  # [n, inputs]
     still: NDArray[np.bool_]  # [n, inputs]: unchanged over the newer half of the window
     step: NDArray[np.float32]  # [n, inputs]: the largest change from one step to the next
     window: int
     noise: float = 0  # to allow for on each sample, as a share of its signal's spread
 
     @classmethod
-    def of(cls, examples: Examples, noise: float) -> "Points":
+    def of(cls, examples: Examples, noise: float) -> "Summaries":
         half, means, still, steps = examples.window // 2, [], [], []
         for batch in examples.batches():
             windows = batch.x()
-            means.append(points_of(windows))
+            means.append(means_of(windows))
             still.append((windows[:, -half:] == windows[:, -1:]).all(1) | (half < SHORTEST_STILL))
             steps.append(np.abs(np.diff(windows, axis=1)).max(1, initial=0))
         return cls(np.concatenate(means), np.concatenate(still), np.concatenate(steps), examples.window, noise)
 
 
 def fit_envelope(
-    points: Points, labels: Indexes, episode: Indexes, normal: Sequence[bool], widen: float = 1
+    points: Summaries, labels: Indexes, episode: Indexes, normal: Sequence[bool], widen: float = 1
 ) -> tuple[Ellipsoids, ...]:
     """Of windows with these `labels: [n]` and rising `episode: [n]`. A `normal` label may begin in any stage."""
     age = np.arange(len(episode)) - np.searchsorted(episode, episode)
@@ -75,12 +84,13 @@ def fit_envelope(
             )
         )
     # A label that shows only in the shape of a window, not in its mean, must not wait for the mean to move.
-    departed = ~Envelope(tuple(envelope)).is_normal(points.mean[begun := stage == len(STAGES) - 1])
+    begun = stage == len(STAGES) - 1
+    departed = ~Envelopes([Envelope(envelope)]).is_normal(Points(points.mean[begun], np.zeros(begun.sum(), np.intp)))
     shares = np.bincount(labels[begun], departed, len(normal)) / np.bincount(labels[begun], None, len(normal)).clip(1)
     return tuple(replace(each, departs=bool(share >= DEPARTING)) for each, share in zip(envelope, shares, strict=True))
 
 
-def _fit_stage(points: Array, episode: Indexes, rows: Indexes, floor: Array) -> tuple[Array, Array, float]:
+def _fit_stage(points: Floats, episode: Indexes, rows: Indexes, floor: Floats) -> tuple[Floats, Floats, float]:
     """The mean and whitening of some rows, and their rare misfit.
 
     Misfits are measured on episodes that the fit has not seen, since the windows of one episode are near copies.
@@ -98,13 +108,13 @@ def _fit_stage(points: Array, episode: Indexes, rows: Indexes, floor: Array) -> 
     return mean, whitening / np.sqrt(usual), float(rare / usual)
 
 
-def _gaussian(points: Array, floor: Array) -> tuple[Array, Array]:
+def _gaussian(points: Floats, floor: Floats) -> tuple[Floats, Floats]:
     mean = points.mean(0)
     scaled = (points - mean) / floor
     covariance = scaled.T @ scaled / len(points) + np.eye(len(floor))
     return mean, np.linalg.inv(np.linalg.cholesky(covariance)).T / floor[:, None]
 
 
-def _misfit(points: Array, mean: Array, whitening: Array) -> Array:
-    misfit: Array = np.square((points - mean) @ whitening).sum(1)
+def _misfit(points: Floats, mean: Floats, whitening: Floats) -> Floats:
+    misfit: Floats = np.square((points - mean) @ whitening).sum(1)
     return misfit

@@ -7,9 +7,9 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Model, Scaling, mean_and_spread
 from plantwatch_export.networks.base import span_means
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.model import Model, Scaling, mean_and_spread
 
 MOST_FITTED = 20_000  # windows
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from plantwatch.assets import Signal, for_asset
-from plantwatch.errors import UserError, at, suggest
-from plantwatch.tasks.classify.labeller import UNKNOWN
-from plantwatch.times import format_time
+from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.monitors.stages.label.head import UNKNOWN
+from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.times import format_time
+from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.history import parse_times, read_table
 from plantwatch_export.history.names import fold, match_name, tidy
-from plantwatch_export.recipe import Recipe
-from plantwatch_export.training.dataset import Dataset
+from plantwatch_export.recipes.recipe import Recipe
 
 MOST_LABELS = 100
 

@@ -11,23 +11,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plantwatch.assets import Monitor
-from plantwatch.errors import UserError, suggest
-from plantwatch.tasks.classify.labeller import Head
-from plantwatch.tasks.classify.task import Classify, Details
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.stages.label.head import Head
+from plantwatch.monitors.tasks.classify import Classify, Details
+from plantwatch.values.errors import UserError, suggest
+from plantwatch_export.fitting.contest import Contest
+from plantwatch_export.fitting.dataset import Dataset, Part
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.history.names import fold
 from plantwatch_export.learners.base import Judgement, Learner, plain_loss
-from plantwatch_export.learners.classify.envelope import Points, fit_envelope
+from plantwatch_export.learners.classify.envelope import Summaries, fit_envelope
 from plantwatch_export.learners.classify.graph import LevelsAndTrends, Probabilities, calibrate
 from plantwatch_export.learners.classify.labels import Labelling, from_column, from_intervals
 from plantwatch_export.learners.classify.recipe import ClassifyRecipe
 from plantwatch_export.learners.classify.report import judge_heads
 from plantwatch_export.learners.classify.rivals import compare
 from plantwatch_export.learners.classify.scores import Published, episodes_of
-from plantwatch_export.training.contest import Contest
-from plantwatch_export.training.dataset import Dataset, Part
-from plantwatch_export.training.examples import Examples, Targets
-from plantwatch_export.training.model import Model, Scaling
 
 USUALLY_NORMAL = ("steady", "normal", "ok", "clear", "healthy")
 # Ever looser (patience, widening of the envelopes). A head moves on from a setting that costs it too many labels.
@@ -139,7 +139,7 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
     def _heads(self, contest: Contest, rungs: NDArray[np.int_], ticks: NDArray[np.int64]) -> list[Head]:
         """Each head at its rung of STRICTNESS, with envelopes of the windows at `ticks`; past the last, without."""
         examples = replace(contest.train, ticks=np.unique(ticks))
-        points, targets, heads = Points.of(examples, self.recipe.noise), examples.targets, []
+        points, targets, heads = Summaries.of(examples, self.recipe.noise), examples.targets, []
         for name, labels, classes, rung in zip(targets.names, targets.classes, examples.y().T, rungs, strict=True):
             episode, hold = episodes_of(classes, contest.data.run[examples.ticks]), self.recipe.hold
             if hold is None:  # labels that change within a few ticks cannot wait for evidence
@@ -156,7 +156,7 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
         """What the daemon would publish for each head."""
         details = msgspec.to_builtins(Details(tuple(heads)))
         task = Classify(contest.bundle(self.graph(contest.winner.model, contest.train), details), Monitor(model=Path()))
-        values, reasons = contest.play(task, examples)
+        values, reasons, _ = contest.play(task, examples)
         run, time = contest.data.run[examples.ticks], contest.data.time[examples.ticks]
         return [
             Published(
@@ -165,9 +165,9 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
                 run=run,
                 time=time,
                 truth=truth,
-                label=values[names["label"]],
-                confidence=values[names["confidence"]],
-                probabilities=values[names["probabilities"]],
+                label=values[names.label],
+                confidence=values[names.confidence],
+                probabilities=values[names.probabilities],
                 suspect=reasons > 0,
             )
             for head, names, truth in zip(heads, task.names, examples.y().T, strict=True)

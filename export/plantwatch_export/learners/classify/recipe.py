@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from plantwatch.errors import UserError
-from plantwatch.tasks.classify.task import MAX_HOLD
-from plantwatch_export.recipe import Count, LearningRate, Recipe, Share, WeightDecay
+from plantwatch.monitors.tasks.classify import MAX_HOLD
+from plantwatch.values.errors import UserError
+from plantwatch_export.recipes.recipe import Count, LearningRate, Recipe, Share, WeightDecay
 
 
 class ClassifyRecipe(Recipe, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.tasks.classify.labeller import UNKNOWN
+from plantwatch.monitors.stages.label.head import UNKNOWN
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.classify.scores import Published
 from plantwatch_export.report import Section, Table, confusion, number, percent

@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.report import Section, Table, percent
-from plantwatch_export.training.contest import Contest
 
 MOST_WINDOWS = 10_000  # a support vector machine's time grows with their square
 

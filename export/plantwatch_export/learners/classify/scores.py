@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.tasks.classify.envelope import Array, Indexes
-from plantwatch.tasks.classify.labeller import Head
-from plantwatch.times import DAY, SECOND
+from plantwatch.engine.arrays import Floats, Indexes
+from plantwatch.monitors.stages.label.head import Head
+from plantwatch.values.times import DAY, SECOND
 
 
 def episodes_of(labels: NDArray[np.integer], run: NDArray[np.integer]) -> Indexes:
@@ -25,8 +25,8 @@ class Published:
     time: NDArray[np.int64]
     truth: Indexes
     label: Indexes  # one past the head's labels is `unknown`
-    confidence: Array
-    probabilities: Array  # [n, labels]
+    confidence: Floats
+    probabilities: Floats  # [n, labels]
     suspect: NDArray[np.bool_]
 
     @property
@@ -38,7 +38,7 @@ class Published:
         """Of the most probable label, window by window."""
         return float(np.mean(self.probabilities.argmax(1) == self.truth))
 
-    def delays(self) -> tuple[Indexes, Array]:
+    def delays(self) -> tuple[Indexes, Floats]:
         """Each episode's label, and the seconds from its first window until the label is right for good, or inf."""
         starts = np.flatnonzero(np.diff(episodes_of(self.truth, self.run), prepend=-1))
         ends = np.append(starts[1:], len(self.truth))

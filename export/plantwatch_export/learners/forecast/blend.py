@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Model, ScaledPairs
 from plantwatch_export.learners.forecast.scaling import FromLastValue
 from plantwatch_export.networks.analog import Analog, familiarity
 from plantwatch_export.networks.base import Network
 from plantwatch_export.networks.change import Direct
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.model import Model, ScaledPairs
 
 MEMBERS = "direct", "coupled", "pattern", "state", "analog"  # each takes well under a millisecond live
 LEAST_WEIGHT = 0.04  # a member below this is not worth its cost

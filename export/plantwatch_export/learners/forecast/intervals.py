@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Model
 from plantwatch_export.learners.forecast.blend import Blend
 from plantwatch_export.learners.forecast.scaling import FromLastValue
 from plantwatch_export.networks.change import curves_of
 from plantwatch_export.networks.ridge import Moments, solve_ridge
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.model import Model
 
 MOST_WINDOWS = 4000
 FLOOR = 1e-3  # of a signal's usual change: smaller movements and errors count as this much

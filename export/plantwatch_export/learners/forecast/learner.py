@@ -10,17 +10,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plantwatch.tasks.forecast.task import Details, check_names
+from plantwatch.monitors.tasks.forecast import Details, check_names
+from plantwatch_export.fitting.contest import Contest, Entry, finalists
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.learners.base import Judgement, Learner
 from plantwatch_export.learners.forecast.blend import MEMBERS, weigh
 from plantwatch_export.learners.forecast.intervals import Forecaster
 from plantwatch_export.learners.forecast.recipe import ForecastRecipe
 from plantwatch_export.learners.forecast.report import judgement
 from plantwatch_export.learners.forecast.scaling import FromLastValue
-from plantwatch_export.training.contest import Contest, Entry, finalists
-from plantwatch_export.training.dataset import Dataset
-from plantwatch_export.training.examples import Examples, Targets
-from plantwatch_export.training.model import Model, Scaling
 
 MOST_SCORED = 2500  # windows; neighbours overlap almost wholly, so more would tell nothing new
 RECURRENT = "rnn", "gru", "lstm", "swlstm"

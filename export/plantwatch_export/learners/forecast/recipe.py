@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from plantwatch.assets import Bounds
-from plantwatch.errors import UserError
-from plantwatch.tasks.forecast.task import check_names
-from plantwatch_export.recipe import Count, LearningRate, Recipe, WeightDecay
+from plantwatch.engine.settings import Bounds
+from plantwatch.monitors.tasks.forecast import check_names
+from plantwatch.values.errors import UserError
+from plantwatch_export.recipes.recipe import Count, LearningRate, Recipe, WeightDecay
 
 
 class ForecastRecipe(Recipe, frozen=True, kw_only=True):

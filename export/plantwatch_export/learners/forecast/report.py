@@ -9,15 +9,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.assets import Monitor
-from plantwatch.bundle import Bundle
-from plantwatch.tasks.forecast.task import INTERVAL, Details, Forecast
-from plantwatch.times import format_duration, format_time
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.stages.curves import INTERVAL
+from plantwatch.monitors.tasks.forecast import Details, Forecast
+from plantwatch.values.times import format_duration, format_time
+from plantwatch_export.fitting.contest import Contest
+from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.forecast.blend import Blend
 from plantwatch_export.report import INK, Plot, Section, Table, heading, number, percent
-from plantwatch_export.training.contest import Contest
-from plantwatch_export.training.examples import Examples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +47,7 @@ class Errors:
         stretches = stretches[:: math.ceil(len(stretches) / MOST_STRETCHES)]
         names, sums, by_window = test.targets.names, [], []
         for stretch in stretches:
-            values = contest.play(task, stretch)[0]
+            values = contest.play(task, stretch).values
             curve, low, high = (np.stack([values[name + end] for name in names], 1) for end in ("", *INTERVAL))
             truth = stretch.y().reshape(len(stretch), -1, len(names)).transpose(0, 2, 1)
             last = test.rows[stretch.ticks][:, [test.inputs.index(name) for name in names], None]

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from plantwatch_export.training.examples import Examples
-from plantwatch_export.training.model import Scaling
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.model import Scaling
 
 MOST_WINDOWS = 20_000
 

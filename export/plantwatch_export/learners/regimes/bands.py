@@ -1,34 +1,29 @@
-"""Each machine's normal bands, learnt by the daemon's own task."""
+"""Each machine's normal bands, learnt by the daemon's own stage."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from plantwatch.assets import Monitor
-from plantwatch.bundle import Bundle
-from plantwatch.tasks.base import State
-from plantwatch.tasks.regimes import bands as regimes_bands
-from plantwatch.tasks.regimes.task import Band, Regimes
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.stages import bands
+from plantwatch.monitors.stages.deviation import Deviation
+from plantwatch.monitors.tasks.regimes import Band, Regimes
+from plantwatch_export.fitting.contest import Played
+
+_ALWAYS = {"from": "0001-01-02T00:00:00Z", "until": "9999-01-01T00:00:00Z"}
 
 
-class BandLearner(Regimes):
+def learning_task(bundle: Bundle) -> Regimes:
     """The task, told that every machine is healthy for all time."""
+    return Regimes(bundle, Monitor(model=Path(), parameters={"baselines": [_ALWAYS]}))
 
-    def __init__(self, bundle: Bundle) -> None:
-        always = {"from": "0001-01-02T00:00:00Z", "until": "9999-01-01T00:00:00Z"}
-        super().__init__(bundle, Monitor(model=Path(), parameters={"baselines": [always]}))
-        self._states: dict[str, State] = {}
 
-    def initial_state(self, assets: Sequence[str]) -> State:
-        return self._states.setdefault(assets[0], super().initial_state(assets))
-
-    def learned(self) -> dict[str, dict[str, list[Band]]]:
-        return {
-            machine: {
-                regime: bands.tolist()
-                for regime, bands in zip(self.regimes, regimes_bands.limits(state, 0, self.window), strict=True)
-                if np.isfinite(bands).all()
-            }
-            for machine, state in self._states.items()
-        }
+def learnt_bands(task: Regimes, played: Played) -> dict[str, dict[str, list[Band]]]:
+    """By machine and regime."""
+    found = {}
+    for machine, pipeline in played.pipelines.items():
+        limits = bands.limits(pipeline.states[Deviation.name], 0, task.window)
+        pairs = zip(task.regimes, limits, strict=True)
+        found[machine] = {regime: each.tolist() for regime, each in pairs if np.isfinite(each).all()}
+    return found

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
+from plantwatch_export.fitting.dataset import Dataset, Part
+from plantwatch_export.fitting.split import any_within
 from plantwatch_export.ticc import TICC
-from plantwatch_export.training.dataset import Dataset, Part
-from plantwatch_export.training.split import any_within
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from plantwatch.errors import UserError
+from plantwatch.values.errors import UserError
+from plantwatch_export.fitting.contest import Contest
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.learners.base import Judgement, mean_loss
 from plantwatch_export.learners.classify.labels import Labelling
 from plantwatch_export.learners.classify.learner import ClassifyLearner
-from plantwatch_export.learners.regimes.bands import BandLearner
+from plantwatch_export.learners.regimes.bands import learning_task, learnt_bands
 from plantwatch_export.learners.regimes.labels import Found, find_regimes
 from plantwatch_export.learners.regimes.names import load_previous, name_regimes
 from plantwatch_export.learners.regimes.recipe import RegimesRecipe
 from plantwatch_export.learners.regimes.report import Story
 from plantwatch_export.ticc import TICC
-from plantwatch_export.training.contest import Contest
-from plantwatch_export.training.dataset import Dataset
-from plantwatch_export.training.examples import Examples, Targets
-from plantwatch_export.training.model import Model, Scaling
 
 LARGEST = 20_000  # window x inputs; TICC's time grows with its square
 MOST_SCORED = 5000  # windows
@@ -97,7 +97,8 @@ class RegimesLearner(ClassifyLearner):
         judgement = super().judge(contest)
         parts = contest.train, contest.validation, contest.test
         everything = replace(contest.train, ticks=np.unique(np.concatenate([each.ticks for each in parts])))
-        task = BandLearner(contest.bundle(self.graph(contest.winner.model, contest.train), judgement.details))
-        published, bands = contest.play(task, everything)[0]["label"], task.learned()
+        task = learning_task(contest.bundle(self.graph(contest.winner.model, contest.train), judgement.details))
+        played = contest.play(task, everything)
+        published, bands = played.values["label"], learnt_bands(task, played)
         story = Story(contest, self._found, self._truth[0].names, everything, published, bands)
         return story.retell(replace(judgement, details={**judgement.details, "bands": bands}))

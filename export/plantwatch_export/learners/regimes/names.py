@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from plantwatch.bundle import Bundle
-from plantwatch.errors import UserError, at
-from plantwatch.tasks.classify.labeller import UNKNOWN
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.stages.label.head import UNKNOWN
+from plantwatch.values.errors import UserError, at
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.examples import Examples, Targets
 from plantwatch_export.history.names import fold
-from plantwatch_export.training.dataset import Dataset
-from plantwatch_export.training.examples import Examples, Targets
 
 COMPARED = 5000  # windows
 

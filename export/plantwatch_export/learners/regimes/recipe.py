@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from plantwatch.errors import UserError, at
+from plantwatch.values.errors import UserError, at
 from plantwatch_export.learners.classify.recipe import ClassifyRecipe
 from plantwatch_export.learners.regimes.names import check_names
-from plantwatch_export.recipe import Count, Share, Window
+from plantwatch_export.recipes.recipe import Count, Share, Window
 from plantwatch_export.ticc.estimator import SPARSITY
 
 

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from plantwatch.tasks.regimes.task import Band
-from plantwatch.times import HOUR, MINUTE
-from plantwatch_export.aligned import ONLY_RUN
+from plantwatch.monitors.tasks.regimes import Band
+from plantwatch.values.times import HOUR, MINUTE
+from plantwatch_export.fitting.contest import Contest
+from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.classify.scores import episodes_of
 from plantwatch_export.learners.regimes.labels import Found
+from plantwatch_export.playing.aligned import ONLY_RUN
 from plantwatch_export.report import COLOURS, Plot, Section, Table, heading, number, percent, time_axis
-from plantwatch_export.training.contest import Contest
-from plantwatch_export.training.examples import Examples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from plantwatch_export.fitting.model import Model
 from plantwatch_export.networks.base import Network
-from plantwatch_export.training.model import Model
 
 
 class Mean(Network):

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
-from plantwatch.tasks.soft_sensor.bias import PAIRS, Array, Correction
+from plantwatch.engine.arrays import Floats
+from plantwatch.monitors.stages.bias import PAIRS, Correction
 
 GAINS = (0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # never zero: a model that has not drifted yet still may
 MEMORIES = (3, 10, 30, 100, 300)  # in lab intervals
@@ -28,17 +29,17 @@ class Errors(NamedTuple):
 
     time: NDArray[np.int64]  # [n]
     reported: NDArray[np.int64]  # [n]
-    points: Array  # [n, inputs]
-    error: Array  # [n] lab value less estimate
+    points: Floats  # [n, inputs]
+    error: Floats  # [n] lab value less estimate
 
 
 class Trial(NamedTuple):
     correction: Correction
-    left: Array  # of each error, after the bias
+    left: Floats  # of each error, after the bias
     error: float  # their mean square
 
 
-def half_width(errors: Array, coverage: float) -> float:
+def half_width(errors: Floats, coverage: float) -> float:
     """The split-conformal quantile."""
     return float(np.quantile(np.abs(errors), coverage, method="weibull"))
 
@@ -71,10 +72,10 @@ def _stretches(errors: Sequence[Errors]) -> Iterator[Errors]:
             yield Errors._make(column[part] for column in each)
 
 
-def _left_over(correction: Correction, errors: Errors) -> Array:
+def _left_over(correction: Correction, errors: Errors) -> Floats:
     """What remains of each error after the bias from the results that had been reported by its sample time."""
     factor, limit = correction.factor(errors.time, errors.points), correction.limit
     surprises = solve_triangular(factor, errors.error.clip(-limit, limit), lower=True, check_finite=False)
     known = np.tril(np.maximum.accumulate(errors.reported) <= errors.time[:, None], -1)
-    left: Array = errors.error - ((factor * known) @ surprises).clip(-limit, limit)
+    left: Floats = errors.error - ((factor * known) @ surprises).clip(-limit, limit)
     return left[known.any(1)] if known.any() else left

@@ -7,11 +7,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.errors import UserError
-from plantwatch.tasks.soft_sensor.bias import Correction
-from plantwatch.tasks.soft_sensor.lab import MAX_TICKS
-from plantwatch.tasks.soft_sensor.task import Details
-from plantwatch.times import DAY, format_duration, format_time
+from plantwatch.monitors.stages.bias import Correction
+from plantwatch.monitors.stages.lab_correction import MAX_TICKS
+from plantwatch.monitors.tasks.soft_sensor import Details
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import DAY, format_duration, format_time
+from plantwatch_export.fitting.contest import Contest, Entry, finalists
+from plantwatch_export.fitting.dataset import Dataset, Part
+from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.model import Model
+from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.base import Judgement, Learner
 from plantwatch_export.learners.soft_sensor.blend import blend
 from plantwatch_export.learners.soft_sensor.calibration import (
@@ -26,11 +31,6 @@ from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
 from plantwatch_export.learners.soft_sensor.report import judge_estimates, publish
 from plantwatch_export.learners.soft_sensor.samples import find_slips, read_samples
 from plantwatch_export.networks.naive import Constant
-from plantwatch_export.training.contest import Contest, Entry, finalists
-from plantwatch_export.training.dataset import Dataset, Part
-from plantwatch_export.training.examples import Examples, Targets
-from plantwatch_export.training.model import Model
-from plantwatch_export.training.split import any_within
 
 LEAD = 0.02  # a blend costs more to run, so its score must be this much lower
 

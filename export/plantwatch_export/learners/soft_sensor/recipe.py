@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from plantwatch.assets import Bounds, Signal
-from plantwatch.times import MaxAge, Period
-from plantwatch_export.recipe import Count, Folds, Recipe, Split
+from plantwatch.engine.settings import Bounds, Signal
+from plantwatch.values.times import MaxAge, Period
+from plantwatch_export.recipes.recipe import Count, Folds, Recipe, Split
 
 
 class FoldedSplit(Split, frozen=True, kw_only=True):

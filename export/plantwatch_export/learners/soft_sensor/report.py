@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.tasks.base import Block
-from plantwatch.tasks.soft_sensor.bias import Array, Correction
-from plantwatch.tasks.soft_sensor.task import Details, Estimator
-from plantwatch.times import SECOND
+from plantwatch.engine.arrays import Floats
+from plantwatch.engine.stage import Block
+from plantwatch.engine.task import Batch
+from plantwatch.monitors.stages.bias import Correction
+from plantwatch.monitors.tasks.soft_sensor import Details, Estimator
+from plantwatch.values.times import SECOND
+from plantwatch_export.fitting.contest import BLOCK_TICKS, Contest, Entry
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.soft_sensor.samples import Samples
 from plantwatch_export.report import Section, Table, number, percent, predicted_against_actual
 from plantwatch_export.terminal import about
-from plantwatch_export.training.contest import BLOCK_TICKS, Contest, Entry
 
 Published = dict[str, NDArray[Any]]  # by suffix, each [test examples]
 FEW = 30  # test samples
@@ -24,14 +26,15 @@ LAST_LAB = "the last lab value"
 def publish(contest: Contest, entry: Entry, details: Details, samples: Samples) -> Published:
     """Each estimate is made before its own lab value is known. The bias runs in over the validation part."""
     data, test = contest.data, contest.test
-    estimator = Estimator(details, contest.manifest.inputs, contest.manifest.period)
+    estimator = Estimator("", details, contest.manifest.inputs, contest.manifest.period)  # so keys are suffixes
     played = (contest.validation, test) if contest.tested else (test,)
     raw = np.full(len(data), np.nan)
     for examples in played:
         raw[examples.ticks] = entry.model.predict(contest.at_window(examples, entry))[:, 0]
     parts: list[Published] = []
     for run in np.unique(data.run[test.ticks]):
-        span, name, state = data.spans[run], data.runs[run], estimator.initial_state(1)
+        span, name = data.spans[run], data.runs[run]
+        pipeline = Batch.of(estimator, [name]).pipeline()
         results = samples.results.get(name, [])
         reported = np.array([each.reported_time for each in results], np.int64)
         first = span.start + int(np.isfinite(raw[span]).argmax())
@@ -41,10 +44,10 @@ def publish(contest: Contest, entry: Entry, details: Details, samples: Samples) 
             known = int(reported.searchsorted(data.time[ticks[-1]], "right"))
             labs, given = [(0, each) for each in results[given:known]], known
             estimates, rows = raw[ticks, None], test.rows[ticks, None, None]
-            block = Block(data.time[ticks], [name], rows, ~np.isnan(estimates), state, labs)
-            outcome = estimator.run(block, estimates)
+            block = Block(data.time[ticks], rows, ~np.isnan(estimates), labs, values={"": estimates})
+            findings = pipeline.play(block)
             wanted = np.isin(ticks, test.ticks)
-            parts.append({suffix: values[wanted, 0] for suffix, values in outcome.values.items()})
+            parts.append({suffix: values[wanted, 0] for suffix, values in findings.values.items()})
     return {suffix: np.concatenate([part[suffix] for part in parts]) for suffix in parts[0]}
 
 
@@ -90,7 +93,7 @@ def judge_estimates(
     return Judgement(f"{summary}.", figures, scores, sections=sections, warnings=warnings, published=errors)
 
 
-def _scores(actual: Array, estimate: Array) -> dict[str, Any]:
+def _scores(actual: Floats, estimate: Floats) -> dict[str, Any]:
     miss = np.abs(estimate - actual)
     relative = float(np.mean(miss / actual)) if (actual > 0).all() else None
     return {"rmse": float(np.sqrt(np.mean(miss**2))), "mae": float(miss.mean()), "relative_error": relative}

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from plantwatch.assets import for_asset
 from plantwatch.engine.log import LabResult
-from plantwatch.errors import UserError, suggest
+from plantwatch.engine.settings import for_asset
+from plantwatch.values.errors import UserError, suggest
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.labs import read_lab
 from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
-from plantwatch_export.play import in_own_unit, passes
-from plantwatch_export.training.dataset import Dataset
-from plantwatch_export.training.reading import read_lab
+from plantwatch_export.playing.player import in_own_unit, passes
 
 SLIP = 8  # robust standard deviations from its neighbours, beyond which a lone lab value is taken for a typing slip
 

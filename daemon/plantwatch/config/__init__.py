@@ -1,0 +1,1 @@
+"""What the user wrote, checked, and the plan made of it."""

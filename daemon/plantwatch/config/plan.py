@@ -1,0 +1,109 @@
+"""The one step from the assets of a config or recipe to what the engine runs.
+
+Channels are numbered block by block, asset by asset within a block, and signal by signal within an asset.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from plantwatch.config.assets import Assets
+from plantwatch.config.batching import make_batches
+from plantwatch.config.tasks import Tasks
+from plantwatch.config.wired_block import MakeTask, Traits, WiredBlock
+from plantwatch.engine.log import join
+from plantwatch.engine.settings import Signal
+from plantwatch.engine.snapshot import Keys, keys_of
+from plantwatch.engine.task import Batch
+from plantwatch.engine.wiring import Circuit
+from plantwatch.values.times import MILLISECOND
+
+GRACE = 4_500 * MILLISECOND  # from the next tick's close to a result's `valid_until`
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    blocks: Sequence[Assets]
+    circuit: Circuit
+
+    @property
+    def batches(self) -> list[Batch]:
+        return [wiring.batch for wiring in self.circuit.wirings]
+
+    @cached_property
+    def identities(self) -> msgspec.Raw:
+        """Each block's arguments for `channel_keys`, as MessagePack, since every checkpoint repeats them."""
+        return msgspec.Raw(msgspec.msgpack.encode(list(map(_identify, self.blocks))))
+
+    @cached_property
+    def assets(self) -> dict[str, tuple[int, dict[str, Signal]]]:
+        """Each asset's first channel and its signals, in the order of the config."""
+        found, channel = {}, 0
+        for block in self.blocks:
+            for asset in block.names:
+                found[asset] = channel, block.signals
+                channel += len(block.signals)
+        return found
+
+    def channels(self) -> Iterator[tuple[str, str, Signal]]:
+        """The asset, name and settings of every channel, in order."""
+        return ((asset, *each) for block in self.blocks for asset in block.names for each in block.signals.items())
+
+    def signal(self, asset: str, name: str | None) -> Signal | None:
+        return self.assets[asset][1].get(name or "")
+
+    def channel(self, asset: str, name: str) -> int:
+        first, signals = self.assets[asset]
+        return first + list(signals).index(name)
+
+
+def make_plan(
+    blocks: Sequence[Assets],
+    traits: Mapping[str | None, Traits],
+    tasks: MakeTask | None = None,
+    *,
+    places: Sequence[str] = (),
+    grace: int = GRACE,
+    apart: Collection[str] = (),
+) -> Plan:
+    """`traits` are by source name. `places` are the blocks' keys in the user's file, like "assets[0].", for errors.
+
+    `apart` holds the ids of models that are too slow to share a batch with others.
+    """
+    make_task = tasks or Tasks()
+    wired, start = [], 0
+    for block, place in zip(blocks, places or [""] * len(blocks), strict=True):
+        wired.append(WiredBlock(block, start, place, traits, make_task))
+        start += len(block.names) * len(block.signals)
+
+    signal_names = [None, *dict.fromkeys(name for block in blocks for name in block.signals)]
+    blame = {name: number for number, name in enumerate(signal_names)}
+    sentinels = max((len(signal.sentinels) for block in blocks for signal in block.signals.values()), default=0)
+    monitors = (monitor for block in wired if block.settings.names for monitor in block.monitors.values())
+    circuit = Circuit(
+        keys=np.concatenate([channel_keys(*_identify(block)) for block in blocks]),
+        rules=join([block.rules(blame, sentinels) for block in wired]),
+        lab_channels=dict(_lab_channels(wired)),
+        wirings=make_batches(monitors, signal_names, grace, apart),
+    )
+    return Plan(blocks, circuit)
+
+
+def channel_keys(assets: Sequence[str], signals: Sequence[tuple[str, str]]) -> Keys:
+    """The keys of a block's channels, from its assets' names and its signals' names and identities."""
+    return (keys_of(assets, b"asset")[:, None] ^ keys_of(map("\x1e".join, signals), b"signal")).ravel()
+
+
+def _identify(block: Assets) -> tuple[list[str], list[tuple[str, str]]]:
+    return block.names, [(name, signal.identity) for name, signal in block.signals.items()]
+
+
+def _lab_channels(blocks: Sequence[WiredBlock]) -> Iterator[tuple[tuple[str, str], int]]:
+    for block in blocks:
+        for name in block.settings.signals:
+            if block.traits(name).lab:
+                for asset, channel in zip(block.settings.names, block.channels(name).ravel().tolist(), strict=True):
+                    yield (asset, name), channel

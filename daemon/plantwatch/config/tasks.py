@@ -1,0 +1,52 @@
+"""Make the task of each monitor."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from plantwatch.engine.settings import Monitor, Signal
+from plantwatch.engine.task import Task
+from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.calculators import CALCULATORS
+from plantwatch.monitors.tasks import TASKS
+from plantwatch.values.settings import lookup
+
+
+class Tasks:
+    """Makes each monitor's task, loading each model file once."""
+
+    def __init__(self, old: "Tasks | None" = None) -> None:
+        """What `old` made of a file that has not changed is used again, so a reload pays only for new models."""
+        self._by_path: dict[Path, Bundle] = {}
+        self._bundles: WeakValueDictionary[str, Bundle] = old._bundles if old else WeakValueDictionary()
+        self._made: WeakValueDictionary[str, Task] = old._made if old else WeakValueDictionary()
+
+    def bundle(self, path: Path) -> Bundle:
+        if path not in self._by_path:
+            self._by_path[path] = bundle = Bundle.load(path, self._bundles)
+            self._bundles[bundle.digest] = bundle
+        return self._by_path[path]
+
+    def __call__(self, monitor: Monitor, signals: Mapping[str, Signal]) -> Task:
+        """`signals` are by input name."""
+        if monitor.model is None:
+            return self._calculator(monitor, signals)
+        return self._model_task(monitor, self.bundle(monitor.model), signals)
+
+    def _calculator(self, monitor: Monitor, signals: Mapping[str, Signal]) -> Task:
+        key = repr((monitor, [(name, each.unit, each.aggregate) for name, each in signals.items()]))
+        task = self._made.get(key) or lookup(CALCULATORS, "calculator", monitor.calculator)(monitor, signals)
+        self._made[key] = task
+        return task
+
+    def _model_task(self, monitor: Monitor, bundle: Bundle, signals: Mapping[str, Signal]) -> Task:
+        wrapped = bundle.manifest.network is None  # a trained model's inputs are aggregated as in training
+        means = [name for name, each in signals.items() if wrapped and each.aggregate == "mean"]
+        key = repr((monitor, bundle.digest, means))
+        task = self._made.get(key)
+        if task is None:
+            task = self._made[key] = lookup(TASKS, "task", bundle.manifest.task)(bundle, monitor)
+            task.inputs = [replace(each, aggregate="mean") if each.name in means else each for each in task.inputs]
+        return task

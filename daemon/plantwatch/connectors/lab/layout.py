@@ -1,0 +1,100 @@
+"""Which columns of a lab file hold the times, the assets and the values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from zoneinfo import ZoneInfo
+
+from plantwatch.config.bindings import Binding
+from plantwatch.engine.settings import for_asset
+from plantwatch.values.cells import Spelling, find_day_first, find_decimal
+from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.table import Sheet, key, split_unit
+
+SAMPLE_TIME = (
+    *("sample_time", "sampled", "sampled_at", "sampling_time", "timestamp", "datetime", "time"),
+    *("probenahme", "zeitstempel", "uhrzeit", "zeit", "heure", "hora", "采样时间", "取样时间", "时间"),
+)
+SAMPLE_DATE = ("sample_date", "date", "datum", "fecha", "日期")
+REPORTED_TIME = ("reported_time", "reported", "reported_at", "report_time", "result_time")
+
+
+class Layout:
+    """Each role is a list of columns, empty where the file has none; a time may take two, with its date."""
+
+    def __init__(self, table: Sheet, wanted: Sequence[Binding], live: bool) -> None:
+        self.table = table
+        header = table.header
+        self.sampled = [*_find(header, SAMPLE_DATE), *_find(header, SAMPLE_TIME)]
+        self.reported = [*_find(header, ("reported_date", "report_date")), *_find(header, REPORTED_TIME)]
+        self.asset = _find(header, ("asset", "run"))
+        value = _find(header, ("value", "result"))
+        self.signal = _find(header, ("signal", "tag", "parameter", "test")) if value else []
+        self.unit = _find(header, ("unit", "units")) if value else []
+        named = {key(joined(row, self.asset)) for _, row in table.rows} - {""}
+        if not live and len(named) == 1 and len({each.asset for each in wanted}) == 1:
+            self.asset = []  # one machine's file for one machine, whatever each calls it
+
+        self.columns: dict[tuple[str, str], dict[int, Binding]] = {}  # by the row's asset and signal
+        lone = len({each.name for each in wanted}) == 1
+        for each in wanted:
+            found = value if self.signal else _find(header, [heading_of(each)]) or (value if lone else [])
+            if found:
+                owner = key(each.asset) if self.asset else "", key(heading_of(each)) if self.signal else ""
+                if (other := self.columns.setdefault(owner, {}).setdefault(found[0], each)).asset != each.asset:
+                    raise UserError(f'does not say which results are for {other.asset} or {each.asset}; add "asset"')
+        if not self.columns:
+            raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
+        self.values = sorted({index for columns in self.columns.values() for index in columns})
+
+    def spelling(self, zone: ZoneInfo | None, day_first: bool | None) -> Spelling:
+        rows = [row for _, row in self.table.rows]
+        if day_first is None:
+            day_first = find_day_first(joined(row, part) for row in rows for part in (self.sampled, self.reported))
+        decimal = find_decimal(row[index] for row in rows for index in self.values) if self.table.separator else "."
+        if decimal is None and self.table.separator == ";":
+            decimal = "," if any("," in row[index] for row in rows for index in self.values) else None
+        return Spelling(zone, day_first, decimal)
+
+    def cells(self, row: list[str]) -> Iterator[tuple[Binding, str, str | None]]:
+        """A row's values as (whose, text, unit). A blank is given only where the row holds nothing but its times."""
+        columns = self.columns.get((key(joined(row, self.asset)), key(joined(row, self.signal))), {})
+        roles = {*self.sampled, *self.reported, *self.asset, *self.signal, *self.unit}
+        bare = not any(cell.strip() for index, cell in enumerate(row) if index not in roles)
+        for index, binding in columns.items():
+            if row[index].strip() or bare:
+                yield binding, row[index].strip(), joined(row, self.unit) or split_unit(self.table.header[index])[1]
+
+
+def _find(header: list[str], names: Iterable[str]) -> list[int]:
+    """The column of the first of the names that the header has, as a list of one or none."""
+    for name in names:
+        for headings in header, [split_unit(each)[0] for each in header]:
+            found = [index for index, each in enumerate(headings) if key(each) == key(name)]
+            if len(found) > 1:
+                raise UserError(f'has two columns for "{name}"; rename one')
+            if found:
+                return found
+    return []
+
+
+def header_score(row: list[str], names: set[str]) -> int:
+    """How well a row serves as the header: it must name the time, and had better name a value."""
+    keys = {key(split_unit(cell)[0]) for cell in row} | {key(cell) for cell in row}
+    if not any(key(name) in keys for name in SAMPLE_TIME + SAMPLE_DATE):
+        return 0
+    return 2 if keys & names else 1
+
+
+def joined(row: list[str], columns: list[int]) -> str:
+    """The text of a date and a time of day; if the last column holds a date of its own, that alone."""
+    cells = [row[index].strip() for index in columns]
+    if len(cells) == 2 and any(mark in cells[1].partition(":")[0] for mark in "-/."):
+        return cells[1]
+    return " ".join(cells).strip()
+
+
+def heading_of(binding: Binding) -> str:
+    return for_asset(binding.signal.column or binding.name, binding.asset)
+
+
+def listed(wanted: Sequence[Binding]) -> str:
+    return " or ".join([*dict.fromkeys(f'"{heading_of(each)}"' for each in wanted)][:5])

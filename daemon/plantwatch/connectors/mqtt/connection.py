@@ -1,0 +1,309 @@
+"""One link to a broker: paho, driven from the event loop, with a new client for every try."""
+
+import asyncio
+import random
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from time import monotonic, time
+from typing import Any, cast
+
+import paho.mqtt.client as paho
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from plantwatch.connectors.link import Context, Link
+from plantwatch.connectors.mqtt.dial import HUNG_UP, Dialer
+from plantwatch.connectors.mqtt.lag import Lag
+from plantwatch.connectors.mqtt.sending import Outgoing, SendQueue
+from plantwatch.connectors.mqtt.settings import BrokerSettings
+from plantwatch.connectors.mqtt.stream import Stream
+from plantwatch.connectors.mqtt.topics import Filters
+from plantwatch.values.times import SECOND, format_duration
+
+SLICE = 0.01  # seconds of reading, or of writing, before the rest of the loop gets a turn
+FLUSH = 1.0  # seconds for what is queued to go out when we stop
+CHUNK = 100  # filters in one SUBSCRIBE
+BUSY = 10  # QoS 1 messages in one read that suggest the broker holds more until they are acknowledged
+RETRY = 0.1, 2.0  # the first and the longest wait between tries, in seconds
+LOST = "the connection was lost"
+
+
+def pause(beat: float, qos: int) -> float:
+    """Seconds until the next read. At QoS 1 messages wait in the broker, whose queue is short, so it comes sooner."""
+    beat /= 1 + qos
+    lead = beat / 10  # time for the reading, so that it is done by the beat
+    return beat - (time() + lead) % beat
+
+
+class Malformed(ValueError):
+    """A message that cannot be read. It is counted and acknowledged, and the next one is read."""
+
+    kind = "malformed"
+
+
+class Handler:
+    """What a connection tells its owner, always on the event loop."""
+
+    def will(self) -> Outgoing | None:
+        """Asked before each try."""
+        return None
+
+    def on_dialled(self) -> None:
+        """CONNECT is sent, with the will."""
+
+    def farewell(self) -> list[Outgoing]:
+        """Sent last on a clean stop, when the broker discards the will."""
+        return []
+
+    def on_up(self) -> None:
+        """Connected, and every subscription answered. Messages can come before this."""
+
+    def on_read(self, arrival: int, age: int) -> None:
+        """When the next messages were read, and by how much they must be older than that. Both by the clock."""
+
+    def on_message(self, message: paho.MQTTMessage) -> None:
+        """May raise Malformed."""
+
+    def on_turn(self) -> None:
+        """After each round of reading, and at least once a second while up."""
+
+    def on_down(self, unsettled: list[Outgoing]) -> None:
+        """After each try. `unsettled` may or may not have reached the broker, and will not be sent again."""
+
+
+class Connection:
+    """Reports its state and its troubles to `link`. Making one reads the secrets and certificates, and nothing else.
+
+    With `persistent`, the broker keeps QoS 1 messages for us while we are away, and sends each again until `ack`.
+    """
+
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        link: Link,
+        context: Context,
+        handler: Handler,
+        *,
+        filters: Iterable[str] = (),
+        qos: int = 0,
+        persistent: bool = False,
+    ) -> None:
+        self.up = False
+        self.refused: list[str] = []  # filters
+        self.lag = Lag()
+        self.queue = SendQueue(link)
+        self._clock = context.clock
+        self._settings, self._link, self._handler = settings, link, handler
+        self._filters, self._qos = list(dict.fromkeys(filters)), 1 if persistent else qos
+        self._wanted = Filters(self._filters) if persistent and not context.probe else None
+        self._dialer = Dialer(settings, context, link.name, persistent=bool(self._wanted))
+        self._wake, self._turned = asyncio.Event(), asyncio.Event()
+        self._heard = 0
+        self._problem = ""
+        self._accepted = False
+        self._pause: float | None = None  # before the next turn; None is until something happens
+        self._subscribing: dict[int | None, list[str]] = {}
+        self._owed: dict[int, tuple[paho.MQTTMessage, bool]] = {}  # by identity: a message, and whether to ack it
+
+    async def run(self) -> None:
+        """Keep the link until cancelled."""
+        wait = RETRY[0]
+        while True:
+            began = monotonic()
+            try:
+                await self._session()
+            except ConnectionError as error:
+                self._link.set_down(f"{self._settings.url}: {error}")
+            finally:
+                queue, self.queue, self.up = self.queue, SendQueue(self._link), False
+                self._turned.set()
+                self._handler.on_down(queue.unsettled())
+            wait = RETRY[0] if monotonic() - began > 5 else min(2 * wait, RETRY[1])
+            await asyncio.sleep(wait * random.uniform(0.5, 1))
+
+    def send(self, messages: Sequence[Outgoing]) -> bool:
+        """Queue the messages, unless the link is down. A queue that outgrows its bound ends the connection."""
+        if not self.up:
+            return False
+        if self.queue.full:
+            self.drop("the broker takes messages more slowly than we make them")
+        self.queue.put(messages)
+        self._wake.set()
+        return True
+
+    async def deliver(self, messages: Sequence[Outgoing]) -> bool:
+        """`send`, and wait until these and all before them are settled. False if the link fails first."""
+        if not self.send(messages):
+            return False
+        queue, place = self.queue, self.queue.accepted
+        while queue is self.queue and queue.settled < place:
+            self._turned.clear()
+            await self._turned.wait()
+        return queue.settled >= place
+
+    def ack(self, message: paho.MQTTMessage) -> None:
+        """In a persistent session, call this for every message, once it is safely stored."""
+        if id(message) in self._owed:
+            self._owed[id(message)] = message, True
+            self._wake.set()
+
+    def drop(self, problem: str) -> None:
+        """End this connection, so that the broker sends the will, and try again."""
+        self._problem = self._problem or problem
+        self._wake.set()
+
+    async def _session(self) -> None:
+        self._problem, self._accepted = "", False
+        self.refused, self._subscribing, self._owed = [], {}, {}
+        client = await self._dialer.dial(self._handler.will())
+        stream = cast(Stream, client.socket())
+        self._handler.on_dialled()
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
+        client.on_unsubscribe = lambda _client, _data, packet_id, *_: self.lag.answer(packet_id)
+        client.on_socket_register_write = lambda *_: None  # so that it leaves the writing to `_write`
+        self.lag, stream.on_read = Lag(), self._stamp
+        with closing(stream):
+            try:
+                while True:
+                    self._turn(client, stream)
+                    await self._rest(client, stream)
+            except asyncio.CancelledError:
+                with suppress(TimeoutError, ConnectionError):
+                    async with asyncio.timeout(FLUSH):
+                        await self._leave(client, stream)
+                raise
+
+    async def _leave(self, client: paho.Client, stream: Stream) -> None:
+        """Flush and disconnect. If that fails the socket just closes, and the broker sends the will."""
+
+        async def flush() -> None:
+            self._turn(client, stream, leaving=True)
+            while self.queue or self.lag.silence:
+                await self._rest(client, stream)
+                self._turn(client, stream, leaving=True)
+
+        if self.up:
+            self.send(self._handler.farewell())
+            await flush()
+            self.lag.ask(client)  # closing can discard what the broker has not read; an answer shows that it has
+            await flush()
+            client.disconnect()
+            client.loop_write()
+
+    def _turn(self, client: paho.Client, stream: Stream, *, leaving: bool = False) -> None:
+        self._wake.clear()
+        before = self._heard
+        more = self._read(client, stream)
+        heard = self._heard - before
+        busy = self._qos > 0 and heard >= BUSY
+        self.lag.update(client, overtaking=busy)
+        if self.lag.silence > self._settings.timeout / SECOND:
+            self._link.count("timeouts")
+            cause = "messages come faster than they can be read" if more else "no answer"
+            self.drop(f"{cause} for {format_duration(self._settings.timeout)}")
+        if self._accepted and not (self.up or self._subscribing or self._problem):
+            self._come_up()
+        if self.up and not leaving:
+            self._handler.on_turn()
+        self._send_acks(client)
+        client.loop_misc()
+        more |= self._write(client, stream)
+        if self._problem or not client.socket():
+            raise ConnectionError(self._problem or LOST)
+        self._turned.set()
+        self._pause = 0 if more else pause(self._link.beat, self._qos) if heard and not busy else None
+
+    def _read(self, client: paho.Client, stream: Stream) -> bool:
+        """True if there is more to read."""
+        deadline, read, stream.dry = monotonic() + SLICE, client.loop_read, False
+        while not (read() or stream.dry or self._problem):
+            if monotonic() > deadline:
+                return True
+        return False
+
+    def _stamp(self) -> None:
+        self._handler.on_read(self._clock.now(), int(self.lag.seconds * SECOND) * self._clock.speed)
+
+    def _write(self, client: paho.Client, stream: Stream) -> bool:
+        """True if there is more to write."""
+        more = self.queue.write(client, monotonic() + SLICE)
+        try:
+            stream.flush()
+        except OSError:
+            self.drop(LOST if self._accepted else HUNG_UP)
+        return more
+
+    async def _rest(self, client: paho.Client, stream: Stream) -> None:
+        if self._pause is not None:
+            return await asyncio.sleep(self._pause)
+        descriptor, loop = stream.fileno(), asyncio.get_running_loop()
+        timer = loop.call_later(self.lag.until_probe, self._wake.set)
+        loop.add_reader(descriptor, self._wake.set)
+        if writing := bool(stream.unsent) or client.want_write():
+            loop.add_writer(descriptor, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            timer.cancel()
+            loop.remove_reader(descriptor)
+            if writing:
+                loop.remove_writer(descriptor)
+        return None
+
+    def _come_up(self) -> None:
+        if self.refused:
+            problem = f'the broker refuses to let us subscribe to "{self.refused[0]}"; check its access rules'
+            if len(self.refused) == len(self._filters):
+                raise ConnectionError(problem)
+            self._link.count("refused", problem, len(self.refused))
+        self.up = True
+        self._link.set_up()
+        self._handler.on_up()
+
+    def _send_acks(self, client: paho.Client) -> None:
+        for key, (message, stored) in list(self._owed.items()):
+            if not stored:  # the protocol wants them in order of arrival
+                break
+            client.ack(message.mid, message.qos)
+            del self._owed[key]
+
+    def _on_connect(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, limits: Properties | None) -> None:
+        if code.is_failure:
+            self.drop(f"the broker refuses us: {code}; check the username, password, client_id and version")
+            return
+        self._accepted, self.queue = True, SendQueue(self._link, limits)
+        self.lag.answer(None)
+        self.lag.ask(client)
+        for start in range(0, len(self._filters), CHUNK):
+            chunk = self._filters[start : start + CHUNK]
+            self._subscribing[client.subscribe([(each, self._qos) for each in chunk])[1]] = chunk
+
+    def _on_subscribe(self, _: Any, __: Any, packet_id: int, codes: list[ReasonCode], ___: Any) -> None:
+        self.lag.answer(packet_id)
+        filters = self._subscribing.pop(packet_id, [])
+        self.refused += [each for each, code in zip(filters, codes, strict=False) if code.is_failure]
+
+    def _on_message(self, client: paho.Client, _: Any, message: paho.MQTTMessage) -> None:
+        self._heard += 1
+        try:
+            if self._wanted:
+                self._owed[id(message)] = message, False
+                if not self._wanted.matching(message.topic):  # the session remembers an older config
+                    client.unsubscribe(message.topic)
+                    return self.ack(message)
+            self._handler.on_message(message)
+        except Malformed as error:
+            self._link.count(error.kind, f"{message.topic[:200]!r}: {error}")
+            self.ack(message)
+        except Exception as error:  # one message must never stop a source
+            self._link.count("errors", f"a message could not be handled: {error!r}")
+            if self._wanted:
+                self.drop("a message could not be stored; the broker will send it again")
+        return None
+
+    def _on_disconnect(self, _: Any, __: Any, flags: paho.DisconnectFlags, code: ReasonCode, ___: Any) -> None:
+        if flags.is_disconnect_packet_from_server:
+            self.drop(f"the broker ended the connection: {code}")
+        elif not self._accepted:
+            self.drop(HUNG_UP)

@@ -1,0 +1,84 @@
+"""The bounded queue in front of paho, whose own has no bound."""
+
+from collections import deque
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+import paho.mqtt.client as paho
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from plantwatch.connectors.link import Link
+
+MAX_MESSAGES = 50_000
+MAX_BYTES = 32 << 20
+WINDOW = 1_000  # unacknowledged messages, unless the broker asks for fewer
+HANDFUL = 25  # messages given to paho between looks at the socket and the time
+
+Outgoing = tuple[str, bytes, int, bool]  # topic, payload, QoS, retain
+
+
+class SendQueue:
+    """The messages of one connection, in order, until paho takes them (QoS 0) or acknowledged (QoS 1)."""
+
+    def __init__(self, link: Link, limits: Properties | None = None) -> None:
+        """`limits` is what an MQTT 5 broker states on connecting; it drops a client that breaks one."""
+        self.accepted = 0  # messages ever put
+        self._link = link
+        self._window = min(getattr(limits, "ReceiveMaximum", WINDOW), WINDOW)
+        self._max_qos = getattr(limits, "MaximumQoS", 1)
+        self._retains = bool(getattr(limits, "RetainAvailable", True))
+        self._max_packet = getattr(limits, "MaximumPacketSize", 0)
+        self._waiting: deque[Outgoing] = deque()
+        self._bytes = 0
+        self._unacked: dict[int, tuple[int, Outgoing]] = {}  # packet id -> place in the order, message
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._unacked)
+
+    @property
+    def settled(self) -> int:
+        """How many messages, from the first on, need no more care."""
+        return next((place for place, _ in self._unacked.values()), self.accepted - len(self._waiting))
+
+    @property
+    def full(self) -> bool:
+        return len(self._waiting) >= MAX_MESSAGES or self._bytes >= MAX_BYTES
+
+    def put(self, messages: Sequence[Outgoing]) -> None:
+        self._waiting.extend(messages)
+        self._bytes += sum([len(message[1]) for message in messages])
+        self.accepted += len(messages)
+
+    def write(self, client: paho.Client, deadline: float) -> bool:
+        """Publish until the socket or the window is full. True if it was the deadline that stopped it."""
+        client.on_publish, late = None, False  # while it is set, paho builds its arguments for QoS 0 messages too
+        while not (client.loop_write() or client.want_write()):
+            count = min(len(self._waiting), self._window - len(self._unacked), HANDFUL)
+            if not count or (late := monotonic() > deadline):
+                break
+            self._publish(client, count)
+        if self._unacked:
+            client.on_publish = self._on_acknowledged
+        return late
+
+    def _publish(self, client: paho.Client, count: int) -> None:
+        waiting, max_packet = self._waiting, self._max_packet
+        for place in range(first := self.accepted - len(waiting), first + count):
+            topic, payload, qos, retain = message = waiting.popleft()
+            self._bytes -= len(payload)
+            if max_packet and len(topic.encode()) + len(payload) + 10 > max_packet:
+                self._link.count("refused", f'a message on "{topic}" is larger than the broker allows')
+            elif qos and self._max_qos:
+                self._unacked[client.publish(topic, payload, qos, retain and self._retains).mid] = place, message
+            else:
+                client.publish(topic, payload, 0, retain and self._retains)
+
+    def _on_acknowledged(self, _: Any, __: Any, packet_id: int, code: ReasonCode, ___: Any) -> None:
+        _, message = self._unacked.pop(packet_id, (0, None))
+        if message and code.is_failure:
+            self._link.count("refused", f'the broker refuses "{message[0]}": {code}; check its access rules')
+
+    def unsettled(self) -> list[Outgoing]:
+        return [*(message for _, message in self._unacked.values()), *self._waiting]

@@ -1,0 +1,145 @@
+"""What the service asks of a source, and the inbox that a source fills."""
+
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+
+from plantwatch.config.bindings import Binding
+from plantwatch.connectors import SOURCES
+from plantwatch.connectors.link import Context, Link
+from plantwatch.engine.log import FIRST, LabResult, Samples, Status, join
+from plantwatch.engine.settings import Signal
+from plantwatch.values.errors import UserError
+from plantwatch.values.settings import Settings, lookup
+from plantwatch.values.times import MILLISECOND, Duration
+
+MAX_WAITING = 2_000_000  # samples in one inbox; the service empties it several times a second
+
+
+class Source(Protocol):
+    async def run(self) -> None:
+        """Fill the inbox until cancelled, reconnecting as needed. If it raises, the service starts it again."""
+
+
+class SourceSettings(Settings, frozen=True, kw_only=True):
+    on_change: ClassVar[bool] = False  # quiet is not dead: values hold for as long as the link is up
+    lab: ClassVar[bool] = False  # gives lab results, not samples
+
+    kind: str
+    lateness: Duration | None = None
+    time: Literal["source", "arrival"] = "source"
+    clock_offset: Duration = Duration(0)  # added to the source's times
+
+    @classmethod
+    def variant(cls, table: Mapping[str, Any]) -> type[Self]:
+        chosen: type[Self] = lookup(SOURCES, "kind", table.get("kind"))
+        if str(table.get("lateness")).startswith("-"):
+            raise UserError("lateness cannot be negative")
+        return chosen
+
+    def default_lateness(self) -> int:
+        return 500 * MILLISECOND
+
+    def check_signal(self, signal: Signal) -> None:
+        """Raise UserError unless the signal has the keys that this kind of source needs."""
+
+    def create(self, bindings: Sequence[Binding], inbox: "Inbox", context: Context) -> Source:
+        """Do no network I/O here: `check` calls it too. Raise UserError for a missing secret or certificate."""
+        raise NotImplementedError
+
+
+class Inbox(Link):
+    """Where a source puts what it hears, from the event loop only. Signals are `link_down` until `set_up`.
+
+    A time is the source's own, in nanoseconds, or 0 for none, or minus the least age of a sample that has none and has
+    waited. The inbox applies `time` and `clock_offset`.
+    A status is a `Status`, plus `FIRST` for the first value of a session. NaN and infinity are bad anyway.
+    """
+
+    def __init__(self, name: str, settings: SourceSettings, size: int, context: Context) -> None:
+        super().__init__(f"source {name}")
+        self.settings, self.size, self._now = settings, size, context.clock.now
+        self.granted_lateness: int | None = None  # set where the server grants slower intervals than were asked for
+        self.measured_offset: int | None = None  # our clock minus the server's, where the protocol tells
+        self.advice: str | None = None  # the settings that would suit its timing, while samples miss their ticks
+        self.problems: dict[int, str] = {}  # by index: what is wrong with one signal, such as an unknown node
+        self.labs: list[LabResult] = []  # append only what is safely stored
+        self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
+        self._batches: list[Samples] = []
+        self._waiting = self._drained = 0
+        self._lost = np.zeros(size, bool)
+        self._start_rows()
+        self.mark(range(size), Status.LINK_DOWN)
+
+    def add_row(self, arrival: int, indexes: "array[int]", values: bytes, time: int, status: int) -> None:
+        """Samples with one time and status, such as a message's fields. `values` are packed doubles."""
+        if len(self._values) + self._waiting < MAX_WAITING:
+            self._values.frombytes(values)
+            self._indexes += indexes
+            self._rows += (len(indexes), time, arrival, status)
+        else:
+            self._drop(indexes)
+
+    def add(self, indexes: Any, values: Any, times: Any = 0, statuses: Any = 0, arrivals: Any = None) -> None:
+        """Samples as columns: lists or arrays of one length, or single values. Oldest first."""
+        batch = Samples.of(indexes, times, self._now() if arrivals is None else arrivals, values, statuses)
+        if self._waiting < MAX_WAITING:
+            self._append(batch)
+        else:
+            self._drop(batch.channel)
+
+    def mark(self, indexes: Any, event: Status, arrival: Any = None) -> None:
+        """LINK_DOWN or LINK_UP for some signals, as when one publisher is declared dead."""
+        self._append(Samples.of(indexes, 0, self._now() if arrival is None else arrival, np.nan, event))
+
+    def set_up(self) -> None:
+        """The link is proven. On-change signals stay `link_down` until their first value of the session."""
+        if not self.up and not self.settings.on_change:
+            self.mark(range(self.size), Status.LINK_UP)
+        super().set_up()
+
+    def set_down(self, detail: str) -> None:
+        self.flush()
+        self.mark(range(self.size), Status.LINK_DOWN)
+        super().set_down(detail)
+
+    def drain(self) -> Samples | None:
+        """What has come since the last call, with the source's indexes for channels."""
+        self.flush()
+        self._end_rows()
+        last, self._drained = self._drained, self._now()
+        if self._waiting >= MAX_WAITING:  # a lost sample must not leave the one before it standing as good
+            self._append(Samples.of(np.flatnonzero(self._lost), 0, self._now(), np.nan, Status.BAD | FIRST))
+            self._lost[:] = False
+        if not self._batches:
+            return None
+        batch = join(self._batches)
+        self._batches, self._waiting = [], 0
+        timed = (batch.time > 0) & (self.settings.time == "source")
+        untimed = batch.arrival + np.minimum(batch.time, 0)
+        # What a source had read but not handled by the last call reaches the engine only now, and its log must say so.
+        arrival = np.maximum(batch.arrival, min(last + 1, self._drained))
+        return batch._replace(time=np.where(timed, batch.time + self.settings.clock_offset, untimed), arrival=arrival)
+
+    def _drop(self, indexes: Any) -> None:
+        self._lost[indexes] = True
+        self.count("dropped", "samples arrive faster than they can be used", len(indexes))
+
+    def _append(self, batch: Samples) -> None:
+        self._end_rows()
+        self._batches.append(batch)
+        self._waiting += len(batch.channel)
+
+    def _start_rows(self) -> None:
+        self._indexes, self._values = array("i"), array("d")
+        self._rows: list[int] = []  # count, time, arrival and status of each
+
+    def _end_rows(self) -> None:
+        if self._rows:
+            count, *rest = np.fromiter(self._rows, np.int64, len(self._rows)).reshape(-1, 4).T
+            time, arrival, status = (np.repeat(column, count) for column in rest)
+            self._batches.append(Samples.of(self._indexes, time, arrival, self._values, status))
+            self._waiting += len(self._values)
+            self._start_rows()

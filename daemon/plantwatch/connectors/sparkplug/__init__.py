@@ -1,0 +1,1 @@
+"""Sparkplug B: the source, the sink and their payloads."""

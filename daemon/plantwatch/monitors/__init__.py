@@ -1,0 +1,1 @@
+"""What a monitor runs: a bundle with its task, or a calculator."""

@@ -1,0 +1,8 @@
+"""Monitors that need no training: arithmetic on each tick's row."""
+
+CALCULATORS = {
+    "calendar": "plantwatch.monitors.calculators.calendar:Calendar",
+    "carbon_loss": "plantwatch.monitors.calculators.carbon_loss:CarbonLoss",
+    "cooling_water": "plantwatch.monitors.calculators.cooling_water:CoolingWater",
+    "heat_exchanger": "plantwatch.monitors.calculators.heat_exchanger:HeatExchanger",
+}

@@ -1,0 +1,1 @@
+"""From probabilities to a steady label, which may be `unknown` or blame a sensor."""

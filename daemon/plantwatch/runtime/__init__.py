@@ -1,0 +1,1 @@
+"""The running daemon: start, tick, reload, stop, shards."""

@@ -1,0 +1,94 @@
+"""Drive the engine live: feed it, close ticks, run models on threads, and post what they give."""
+
+import logging
+import time
+from collections import Counter
+
+import numpy as np
+from prometheus_client import Histogram
+
+from plantwatch.config.plan import Plan
+from plantwatch.connectors.board import Board, Listener
+from plantwatch.connectors.links import Links
+from plantwatch.engine.core import Engine
+from plantwatch.engine.log import LabResult, Samples, Status
+from plantwatch.runtime.workers import Ended, Workers
+from plantwatch.state.frames import Step
+from plantwatch.state.journal import SYNC_SECONDS, Journal
+from plantwatch.state.recover import recover
+from plantwatch.values.clock import Clock
+from plantwatch.values.times import SECOND, format_duration
+from plantwatch.web.trails import Trails
+
+log = logging.getLogger(__name__)
+
+TICK_BUCKETS = 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5  # seconds
+
+
+class Ticker:
+    def __init__(self, plan: Plan, links: Links, clock: Clock, journal: Journal) -> None:
+        """Carries on from the journal."""
+        self.clock, self.journal = clock, journal
+        self.board = Board(clock)
+        self.trails = Trails()
+        self.workers = Workers(self._finish)
+        self.skipped: Counter[str] = Counter()
+        about = "From a tick's close until a batch's results are with the sinks"
+        self.tick_seconds = Histogram("plantwatch_tick_seconds", about, registry=None, buckets=TICK_BUCKETS)
+
+        self.engine, clean = recover(journal.state_dir, plan) or (Engine(plan.circuit, clock.now()), True)
+        unsaved = 0 if clean else (SYNC_SECONDS + 1) * SECOND * clock.speed
+        self.switch(plan, links, sent_before=self.engine.now + unsaved)
+        # Nothing was heard while we were away.
+        heard = np.flatnonzero(~plan.circuit.rules.lab)
+        self._step(self.engine.now, Samples.of(heard, 0, self.engine.now, np.nan, Status.LINK_DOWN), [])
+
+    def switch(self, plan: Plan, links: Links, sent_before: int = 0) -> None:
+        """Go on with another plan, keeping all state that still applies."""
+        tables = self.engine.snapshot(lasting=False)
+        self.engine = Engine(plan.circuit, self.engine.now, tables, live=True, report=links.report)
+        del tables  # as large as the windows
+        self.engine.skipped = self.skipped
+        self.engine.feed_labs(links.labs())
+        self.plan, self.links = plan, links
+        self.workers.switch(plan.batches)
+        listeners: list[Listener] = [self.trails, *links.sinks.values()]
+        self.board.configure(self.engine.runners.values(), listeners, sent_before)  # frees the old rings
+        self.journal.checkpoint(plan, self.engine, links.labs())
+
+    def step(self, now: int) -> None:
+        self.workers.unblock()
+        # A checkpoint taken while a job runs lacks what that job learns, so it waits if waiting is of any use.
+        if self.journal.checkpoint_due and (self.workers.idle.is_set() or self.workers.has_slow_batches):
+            self.journal.checkpoint(self.plan, self.engine, self.links.labs())
+        samples, labs = self.links.drain()
+        self._step(now, samples, labs)
+        self.board.expire()
+
+    def hand_over(self, *, last: bool = False) -> None:
+        """Take in what has been heard, but close no tick, before a switch or the end."""
+        self._step(self.engine.now, *self.links.drain(), last)
+
+    def _step(self, now: int, samples: Samples | None, labs: list[LabResult], last: bool = False) -> None:
+        started, skipped = time.thread_time(), self.skipped.total()
+        if behind := max(self.engine.now - now, 0) // SECOND * SECOND:
+            log.warning("the clock is %s behind results already published; ticks wait for it", format_duration(behind))
+        went_back = now < self.engine.now
+        if samples and len(samples.channel):
+            self.engine.feed(samples)
+        self.engine.feed_labs(labs)
+        jobs = self.engine.advance(now)
+        irregular = went_back or self.skipped.total() > skipped
+        self.journal.add(Step(now, Step.pack(samples), labs, irregular, last))
+        self.journal.worked(time.thread_time() - started)
+        self.workers.start(jobs)
+
+    def _finish(self, ended: Ended) -> None:
+        job, results = ended.job, ended.results
+        if job.error:
+            log.warning("monitor %s failed: %r", job.batch.name, job.error)
+        self.workers.start(self.engine.finish(job, results))
+        self.board.post(results)
+        self.journal.worked(ended.cpu_seconds)
+        closed = results.times.item(-1) + job.batch.lateness
+        self.tick_seconds.observe(self.clock.seconds(max(self.clock.now() - closed, 0)))

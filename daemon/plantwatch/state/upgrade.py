@@ -1,0 +1,48 @@
+"""Turn the tables of an older journal into those of the present format, as they are read."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from plantwatch.config.plan import Plan
+from plantwatch.engine.snapshot import Table, keys_of, match
+from plantwatch.engine.task import Batch
+
+_LABEL_COLUMNS = "label", "named", "suspect", "doubt", "drivers", "evidence"
+
+
+def upgrade_tables(tables: list[Table], format: int, plan: Plan) -> list[Table]:
+    return _from_format_1(tables, plan) if format == 1 else tables
+
+
+def _from_format_1(tables: list[Table], plan: Plan) -> list[Table]:
+    """Format 1 has one table for all of a task's state, named after its model's file, and one model to a result."""
+    upgraded = []
+    by_model = defaultdict(list)
+    for table in tables:
+        kind, *place = table.name.split("/")
+        if kind == "task":
+            by_model[tuple(place)].append(table)
+        elif kind == "results":
+            models = table.columns["model"].repeat(len(table.keys))
+            upgraded.append(table._replace(columns=table.columns | {"model": models}))
+        else:
+            upgraded.append(table)
+    # What the state means is not in the table, but the model that it is named after can tell.
+    for batch in (part for whole in plan.batches for part in whole.by_task()):
+        for table in by_model.get((batch.name, batch.common.id), ()):
+            upgraded += _by_stage(table, batch)
+    return upgraded
+
+
+def _by_stage(table: Table, batch: Batch) -> Iterator[Table]:
+    pipeline = batch.pipeline()
+    mine, theirs = match(keys_of(batch.assets, b"asset"), table.keys)
+    heads = [stage for stage in pipeline.stages if stage.name.startswith("label ")]
+    for stage in pipeline.stages:
+        old_names = {name: name for name in pipeline.states[stage.name]}
+        if stage.name == "drift":
+            old_names = {name: f"drift.{name}" for name in old_names}
+        elif stage in heads:
+            old_names |= {name: f"{heads.index(stage)}.{name}" for name in _LABEL_COLUMNS}
+        columns = {new: table.columns[old][theirs] for new, old in old_names.items() if old in table.columns}
+        yield Table(pipeline.table_name(stage), table.time, pipeline.keys[stage][mine], columns)

@@ -1,1 +1,0 @@
-"""Curves ahead, with intervals and the time to a limit."""

@@ -1,1 +1,0 @@
-"""Labels found without labels, and normal bands within each."""

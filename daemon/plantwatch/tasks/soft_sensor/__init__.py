@@ -1,1 +1,0 @@
-"""Estimates of what is measured seldom, corrected by the lab."""

@@ -1,0 +1,1 @@
+"""Times, numbers, quality words and units, as people and gateways write them; and errors."""

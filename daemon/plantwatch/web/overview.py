@@ -1,0 +1,39 @@
+"""All that the web side may read of a running daemon."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from prometheus_client import Histogram
+
+from plantwatch.config.plan import Plan
+from plantwatch.connectors.board import Entry
+from plantwatch.connectors.links import Links
+from plantwatch.engine.task import Batch
+from plantwatch.values.clock import Clock
+from plantwatch.web.trails import Trails
+
+
+@dataclass(frozen=True)
+class Overview:
+    """As of one moment; the runtime makes one for each request."""
+
+    config_name: str
+    clock: Clock
+    plan: Plan
+    entries: Mapping[Batch, Entry]  # the latest results
+    trails: Trails
+    links: Links
+    skipped: Mapping[str, int]  # ticks, by monitor
+    tick_seconds: Histogram
+    reloads: int
+    reload_error: str
+    state_errors: int
+    seconds_since_step: float
+
+
+class Daemon(Protocol):
+    def overview(self) -> Overview: ...
+
+    async def give_way(self) -> None:
+        """Let a tick that is due or running go first."""

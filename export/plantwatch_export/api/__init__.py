@@ -1,0 +1,72 @@
+"""Reading and replay on DataFrames, for notebooks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from plantwatch.values.settings import convert
+from plantwatch_export.history import History, ReadOptions, Source, read_runs
+from plantwatch_export.playing.options import parse_delay
+from plantwatch_export.playing.playback import Histories, Lab, Playback
+from plantwatch_export.replay.columns import Columns, decoded
+from plantwatch_export.replay.summary import Summary
+from plantwatch_export.replay.tally import Tally
+
+
+@dataclass(frozen=True)
+class Replayed:
+    results: pd.DataFrame  # a row per result, with the columns of a Parquet replay
+    summary: Summary
+
+    def __repr__(self) -> str:
+        return "\n".join([str(self.summary), *(f"notice: {notice}" for notice in self.summary.notices)])
+
+
+def read_frame(source: Source, *, run_column: str | None = None, **options: Any) -> pd.DataFrame:
+    """History as a wide DataFrame with a UTC `time` column. `options` are the fields of `ReadOptions`.
+
+    NaN is no sample, or a bad one; of samples with one time the later is kept. `attrs` holds `notices` and `units`.
+    """
+    runs = read_runs(source, run_column, convert(options, ReadOptions))
+    frames = [_frame(history) for history in runs.values()]
+    if run_column is not None:
+        for run, frame in zip(runs, frames, strict=True):
+            frame.insert(0, run_column, run)
+    frame, first = pd.concat(frames, ignore_index=True), next(iter(runs.values()))
+    frame.attrs = {"notices": first.notices, "units": {name: tag.unit for name, tag in first.tags.items() if tag.unit}}
+    return frame
+
+
+def _frame(history: History) -> pd.DataFrame:
+    time = np.unique(np.concatenate(list({id(tag.time): tag.time for tag in history.tags.values()}.values())))
+    columns: dict[str, Any] = {"time": pd.to_datetime(time, unit="ns", utc=True)}
+    for name, tag in history.tags.items():
+        last = tag[np.diff(tag.time, append=tag.time[-1:] + 1) > 0]
+        values = np.full(len(time), np.nan)
+        values[np.searchsorted(time, last.time)] = last.value
+        codes = np.nan_to_num(values, nan=-1).astype(int) if tag.labels else None
+        columns[name] = values if codes is None else pd.Categorical.from_codes(codes, pd.Index(tag.labels))
+    return pd.DataFrame(columns)
+
+
+def replay_frame(
+    target: str | Path,
+    history: Histories,
+    *,
+    run_column: str | None = None,
+    lab: Lab | None = None,
+    lab_delay: str | None = None,
+    **options: Any,
+) -> Replayed:
+    """Play history through a config or a bundle. `history` may be a dict by run; `options` are as for `read_frame`."""
+    reading = convert(options, ReadOptions)
+    playback = Playback(
+        Path(target), history, reading, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay)
+    )
+    columns, tally = Columns(playback.batches), Tally()
+    table = pa.Table.from_batches(map(columns.rows, tally.watch(playback)), columns.schema)
+    return Replayed(decoded(table).to_pandas(), tally.summary(playback.notices))

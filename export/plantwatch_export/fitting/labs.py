@@ -1,0 +1,37 @@
+"""The lab results of a recipe."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from plantwatch.config.bindings import Binding
+from plantwatch.connectors.lab.file import read_lab_file
+from plantwatch.engine.log import LabResult
+from plantwatch.engine.settings import Signal
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import find_zone
+from plantwatch_export.history.files import as_file
+from plantwatch_export.history.times import check_zones
+from plantwatch_export.recipes.recipe import Recipe
+
+
+def read_lab(
+    recipe: Recipe, frames: Mapping[str, pd.DataFrame], runs: Sequence[str], names: Sequence[str], notices: list[str]
+) -> dict[str, list[LabResult]]:
+    """Each run's results for the named signals, in the order in which they were reported."""
+    results: dict[str, list[LabResult]] = {run: [] for run in runs}
+    if not names:
+        return results
+    wanted = [Binding(run, name, recipe.signals.get(name, Signal())) for run in runs for name in names]
+    zone = find_zone(recipe.timezone) if recipe.timezone else None
+    with as_file(frames.get("lab", recipe.lab)) as path:
+        if path is None:
+            raise UserError(f'signals.{names[0]}: comes from the lab, so name the results\' file, as lab = "lab.csv"')
+        file = read_lab_file(path, wanted, timezone=zone, day_first=recipe.day_first, lab_delay=recipe.lab_delay)
+    if missing := set(names) - {each.signal for each in file.results}:
+        raise UserError(f'{path.name}: holds no result for "{min(missing)}"; name its heading with `column`')
+    check_zones(notices, file.notices)
+    notices += file.notices
+    for each in file.results:
+        results[each.asset].append(each)
+    return results

@@ -1,0 +1,1 @@
+"""History through the engine, for training, replay and seeding."""

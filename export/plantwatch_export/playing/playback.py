@@ -1,0 +1,158 @@
+"""A config or a bare model, with its history and lab results, ready to play."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace as replace_field
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+from msgspec.structs import replace
+
+from plantwatch.config.assets import Assets, check_name
+from plantwatch.config.plan import Plan
+from plantwatch.config.tasks import Tasks
+from plantwatch.engine.job import Job
+from plantwatch.engine.log import LabResult
+from plantwatch.engine.results import Results
+from plantwatch.engine.task import Batch
+from plantwatch.runtime.setup import Setup
+from plantwatch.state.granted import read_granted
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.times import NEVER
+from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
+from plantwatch_export.history.files import as_file
+from plantwatch_export.playing.aligned import ONLY_RUN, bare_plan
+from plantwatch_export.playing.labs import LabReader
+from plantwatch_export.playing.player import Player
+from plantwatch_export.playing.recording import play_recording
+from plantwatch_export.terminal import counted, note
+
+Histories = Source | Mapping[str, Source]  # a mapping is by run
+Lab = str | Path | pd.DataFrame
+
+
+class Playback:
+    """Each run is played by itself, from its first sample to its last. A recording is played as it arrived."""
+
+    def __init__(
+        self,
+        target: Path | Setup,
+        history: Histories,
+        options: ReadOptions,
+        *,
+        run_column: str | None = None,
+        lab: Lab | None = None,
+        lab_delay: int | None = None,
+    ) -> None:
+        self.notices: list[str] = []
+        self._options, self._lab_delay = options, lab_delay
+        self._plays: list[tuple[Plan, History]] = []
+        self._recording: tuple[Plan, Path] | None = None
+        if isinstance(target, Path) and target.suffix.lower() != ".onnx":
+            target = Setup.load(target)
+        if (folder := _folder(history)) and isinstance(target, Setup) and not (run_column or lab is not None):
+            self._recording = target.plan(read_granted(folder)), folder
+            self.batches: list[Batch] = self._recording[0].batches
+            return
+        with as_file(lab) as lab_file:
+            if isinstance(target, Setup):
+                self._plays, self._labs = self._of_config(target, history, run_column, lab_file)
+            else:
+                self._plays, self._labs = self._of_model(target, history, "asset" if folder else run_column, lab_file)
+        self.batches = [batch for plan, _ in self._plays for batch in plan.batches]
+
+    def players(self, until: int = NEVER) -> Iterator[Player]:
+        for plan, history in self._plays:
+            assets = {asset for block in plan.blocks for asset in block.names}
+            player = Player(plan, history, [each for each in self._labs if each.asset in assets], until)
+            note(self.notices, *player.notices)
+            yield player
+
+    def __iter__(self) -> Iterator[Results]:
+        """Blocks of results, in time order for each asset and monitor."""
+        played = self._recorded(*self._recording) if self._recording else chain.from_iterable(self.players())
+        for job, results in played:
+            if job.error is not None:
+                note(self.notices, f"{results.batch.name}: model_error: {job.error!r}"[:300])
+            yield results
+
+    @staticmethod
+    def _recorded(plan: Plan, folder: Path) -> Iterator[tuple[Job, Results]]:
+        with at(folder):
+            yield from play_recording(plan, folder)
+
+    def _read(self, history: Histories, run_column: str | None) -> dict[str, History]:
+        if isinstance(history, Mapping):
+            runs = {str(run): read_history(source, self._options) for run, source in history.items()}
+        else:
+            runs = read_runs(history, run_column, self._options)
+        for run in runs.values():
+            note(self.notices, *run.notices)
+        return runs
+
+    def _lab_reader(self, path: Path | None) -> LabReader:
+        return LabReader(path, self._lab_delay, self._options, self.notices)
+
+    def _of_model(
+        self, model: Path, history: Histories, run_column: str | None, lab: Path | None
+    ) -> tuple[list[tuple[Plan, History]], list[LabResult]]:
+        tasks = Tasks()
+        tasks.bundle(model)  # a wrong model is reported before a long read
+        runs = {run or ONLY_RUN: each for run, each in self._read(history, run_column).items()}
+        runs = dict(zip(_asset_names(list(runs)), runs.values(), strict=True))
+        results = self._lab_reader(lab).for_model(model, tasks, runs)
+        names = {each.signal for each in results}
+        return [(bare_plan(model, tasks, asset, run, names), run) for asset, run in runs.items()], results
+
+    def _of_config(
+        self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None
+    ) -> tuple[list[tuple[Plan, History]], list[LabResult]]:
+        plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
+        if self._options.timezone is None and setup.config.timezone is not None:
+            self._options = replace(self._options, timezone=setup.config.timezone.key)
+        runs = self._read(history, run_column)
+        if list(runs) == [""]:
+            return [(plan, runs[""])], self._lab_reader(lab).for_config(setup, plan, runs)
+
+        owners = {asset: owner for owner in zip(setup.blocks, setup.places, strict=True) for asset in owner[0].names}
+        if len(owners) == 1 and not owners.keys() & runs.keys():  # recordings of the one asset
+            runs = dict(zip(_asset_names(list(runs)), runs.values(), strict=True))
+            owners = dict.fromkeys(runs, *owners.values())
+        played = [asset for asset in runs if asset in owners]
+        if not played:
+            raise UserError(
+                f"no run ({_some(list(runs))}) is named after an asset of {setup.path} ({_some(list(owners))})"
+            )
+        for left, what in (([*owners.keys() - runs.keys()], "asset"), ([*runs.keys() - owners.keys()], "run")):
+            if left:
+                note(
+                    self.notices, f"left out {counted(len(left), what)} without a match by name: {_some(sorted(left))}"
+                )
+
+        def plan_of(assets: list[str]) -> Plan:
+            blocks: list[Assets] = [replace(owners[asset][0], names=[asset]) for asset in assets]
+            places = [owners[asset][1] for asset in assets]
+            return replace_field(setup, blocks=blocks, places=places).plan(from_file=True)
+
+        plays = [(plan_of([asset]), runs[asset]) for asset in played if owners[asset][0].monitors]
+        return plays, self._lab_reader(lab).for_config(setup, plan_of(played), runs)
+
+
+def _folder(history: Histories) -> Path | None:
+    """The history, if it is one folder: a daemon's recording."""
+    lone = history[0] if isinstance(history, list | tuple) and len(history) == 1 else history
+    return Path(lone) if isinstance(lone, str | Path) and Path(lone).is_dir() else None
+
+
+def _asset_names(runs: list[str]) -> list[str]:
+    """Run names without the marks that MQTT gives a meaning."""
+    names = [run.translate(str.maketrans("/+#", "___")) for run in runs]
+    for name in names:
+        check_name(name)
+    if len(set(names)) < len(names):
+        raise UserError("two runs differ only in / + or #, which an asset's name cannot hold; rename one")
+    return names
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")

@@ -1,0 +1,134 @@
+"""Play history through the engine, as a log with no delay."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plantwatch.config.plan import Plan
+from plantwatch.engine.core import Engine
+from plantwatch.engine.job import Job
+from plantwatch.engine.log import LabResult, Samples
+from plantwatch.engine.results import Results
+from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.times import NEVER, format_duration, format_time
+from plantwatch.values.units import conversion, convertible
+from plantwatch_export.history import History, Tag
+from plantwatch_export.terminal import note
+
+BLOCK_SAMPLES = 2**16  # small enough for the processor's cache, large enough to hide Python's cost per block
+MAX_TICKS = 10**9
+_GAUGE_OR_NOT = ("bar", "psi", "kpa", "mpa")  # exports often drop the g, so the signal's unit says which it is
+
+
+class Player:
+    """`history` is one for all assets, or one for each. The plan's sources should have the traits of files.
+
+    No tick after `until` is played.
+    """
+
+    def __init__(
+        self, plan: Plan, history: History | Mapping[str, History], labs: Iterable[LabResult] = (), until: int = NEVER
+    ) -> None:
+        self.notices: list[str] = []
+        labs = list(labs)
+        self._tags = self._find_tags(plan, history, {(each.asset, each.signal) for each in labs})
+        spans = [(int(tag.time[0]), int(tag.time[-1])) for tag in self._tags.values() if len(tag.time)]
+        spans = spans or [(each.reported_time, each.reported_time) for each in labs]
+        if not spans:
+            raise UserError("the history holds no sample of any signal")
+        self._period = min(batch.period for batch in plan.batches)
+        self.start = min(start for start, _ in spans)
+        self.newest = max(end for _, end in spans)
+        self.end = min(-(-self.newest // self._period) * self._period, until)  # the last tick
+        if (self.end - self.start) // self._period > MAX_TICKS:
+            span = f"{format_time(self.start)} to {format_time(self.end)}"
+            raise UserError(f"{span} is over a billion ticks of {format_duration(self._period)}; is a date wrong?")
+        self._lateness = max(batch.lateness for batch in plan.batches)
+        self.engine = Engine(plan.circuit, self.start - 1, span=(self.start, self.end))
+        self.engine.feed_labs(labs)
+
+    def __iter__(self) -> Iterator[tuple[Job, Results]]:
+        """Blocks of results, in time order within each batch."""
+        rows = max(BLOCK_SAMPLES // len(self.engine.circuit.keys), 16)
+        times = [tag.time for tag in self._tags.values()]
+        densest = max(times, key=len, default=np.zeros(0, np.int64))
+        by_ticks = np.arange(self.start, self.end, rows * self._period)[1:]
+        by_samples = densest[rows : np.searchsorted(densest, self.end) : rows]
+        ends = np.union1d(
+            by_ticks, np.append(by_samples if len(by_samples) > 1.5 * len(by_ticks) else self.end, self.end)
+        )
+        stops = np.array([np.searchsorted(time, ends, side="right") for time in times]).reshape(-1, len(ends))
+        channels, starts = np.array(list(self._tags), np.intp), np.zeros(len(times), np.intp)
+        for end, stop in zip(ends.tolist(), stops.T, strict=True):
+            cuts = list(zip(self._tags.values(), map(slice, starts.tolist(), stop.tolist()), strict=True))
+            if cuts:
+                time = np.concatenate([tag.time[cut] for tag, cut in cuts])
+                value = np.concatenate([tag.value[cut] for tag, cut in cuts])
+                status = np.concatenate([tag.status[cut] for tag, cut in cuts])
+                self.engine.feed(Samples(channels.repeat(stop - starts), time, time, value, status))
+            starts = stop
+            yield from self.engine.run(end + self._lateness * (end == self.end))
+
+    def _find_tags(
+        self, plan: Plan, history: History | Mapping[str, History], labs: set[tuple[str, str]]
+    ) -> dict[int, Tag]:
+        read = np.zeros(len(plan.circuit.keys), bool)
+        for wiring in plan.circuit.wirings:
+            read[wiring.channels] = True
+        alone = {block.names[0] for block in plan.blocks if len(block.names) == 1}
+        tags = {}
+        for channel, (asset, name, signal) in enumerate(plan.channels()):
+            if read[channel] and signal.monitor is None and (asset, name) not in labs:
+                own = history if isinstance(history, History) else history[asset]
+                tag = find_tag(own, asset, name, signal, asset in alone or own is not history)
+                tags[channel] = in_own_unit(tag, name, signal, self.notices)
+        return tags
+
+
+def find_tag(history: History, asset: str, name: str, signal: Signal, alone: bool = True) -> Tag:
+    """A signal's column: the one it names, else `asset.name`, else, if no like asset shares the file, `name`.
+
+    Failing those its live name is tried, since a historian mostly keeps that.
+    """
+    names = [for_asset(signal.column, asset)] if signal.column else [f"{asset}.{name}"]
+    if alone and not signal.column:
+        names.append(name)
+    live = signal.tag or signal.field or signal.metric or (signal.node or "").partition(";s=")[2]
+    also = [for_asset(live, asset)] if live and not signal.column and (alone or "{asset}" in live) else []
+    tag = next(filter(None, map(history.find, names + also)), None)
+    if tag is None:
+        hint = suggest(names[-1], history.tags)
+        raise UserError(f'the history has no column "{names[-1]}" for signal {name} (set it with `column`); {hint}')
+    if tag.labels:
+        raise UserError(
+            f'column "{names[-1]}" holds words such as "{tag.labels[0][:40]}", but signal {name} needs numbers'
+        )
+    return tag
+
+
+def in_own_unit(tag: Tag, name: str, signal: Signal, notices: list[str]) -> Tag:
+    """A column in its signal's unit, where the file states another."""
+    if not signal.unit or not tag.unit or signal.unit == tag.unit:
+        return tag
+    if not convertible(tag.unit, signal.unit):
+        notice = f'{name} is taken to be in "{signal.unit}" as declared, though the file says "{tag.unit}"'
+    else:
+        scale, offset = conversion(tag.unit, signal.unit)
+        if tag.unit.casefold() in _GAUGE_OR_NOT:
+            offset = 0
+        if (scale, offset) == (1, 0):
+            return tag
+        notice = f'{name} is converted from the file\'s "{tag.unit}" to "{signal.unit}"'
+        value = np.where(np.isin(tag.value, signal.sentinels), tag.value, tag.value * scale + offset)
+        tag = replace(tag, value=value, unit=signal.unit)
+    note(notices, notice)
+    return tag
+
+
+def passes(values: NDArray[np.float64], signal: Signal) -> NDArray[np.bool_]:
+    """Which of a target's values, which do not go through the engine's intake, are within its range and no sentinel."""
+    low, high = signal.range or (-np.inf, np.inf)
+    return np.isfinite(values) & (values >= low) & (values <= high) & ~np.isin(values, signal.sentinels)

@@ -1,0 +1,1 @@
+"""Fill a daemon's windows from history."""

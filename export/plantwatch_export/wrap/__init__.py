@@ -1,0 +1,1 @@
+"""Make a bundle of another tool's model."""

@@ -1,0 +1,129 @@
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from plantwatch.engine.fields import Input
+from plantwatch.engine.settings import Monitor
+from plantwatch.engine.snapshot import Snapshot
+from plantwatch.monitors import bundle
+from plantwatch.monitors.bundle import Bundle, Manifest
+from plantwatch.monitors.stages.deviation import BANDS
+from plantwatch.monitors.tasks.regimes import Regimes
+from plantwatch.values.errors import UserError
+from plantwatch.values.times import SECOND
+from tests.support.models import linear_graph
+from tests.support.stages import Stages
+
+WINDOW = 30  # so the newest 5 rows are judged
+OLD = {"off": [(-1, -1), (18, 22)], "on": [(0.9, 1.1), (50, 60)]}
+
+
+def task_of(bands=None, **parameters):
+    """The label is the sign of `drive`."""
+    weights = np.zeros((WINDOW, 2, 2))
+    weights[-1, 0] = -9, 9
+    inputs = Input("drive", std=1.0), Input("heat", std=10.0)
+    details = {"bands": bands or {"old": OLD}}
+    manifest = Manifest(
+        task="regimes", inputs=inputs, period=SECOND, window=WINDOW, labels=("off", "on"), details=details
+    )
+    data = bundle.pack(linear_graph(weights), manifest, np.ones((2, WINDOW, 2)))
+    return Regimes(Bundle(data), Monitor(model=Path(), parameters=parameters))
+
+
+def play(task, assets, stages, cuts=(), after=None, start=0):
+    """`stages` are (ticks, drive, heat), alike for all assets; the first has lasted a window already."""
+    rows = np.repeat([stage[1:] for stage in stages], [stage[0] for stage in stages], axis=0).astype(np.float32)
+    windows = sliding_window_view(np.pad(rows, ((WINDOW - 1, 0), (0, 0)), "edge"), WINDOW, axis=0).transpose(0, 2, 1)
+    windows = np.repeat(windows[:, None], len(assets), axis=1)
+    times, running = (start + np.arange(len(rows))) * SECOND, Stages(task, assets)
+    running.pipeline.load(Snapshot(after["state"] if after else []))
+    parts = [running.run(times[first:last], windows[first:last]) for first, last in pairwise([0, *cuts, len(rows)])]
+    values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return values | {"bands": np.array(BANDS)[values["bands"]], "state": running.pipeline.save(0)}
+
+
+def period(first, last, **more):
+    return {"from": datetime.fromtimestamp(first, UTC), "until": datetime.fromtimestamp(last, UTC), **more}
+
+
+def test_one_reading_is_normal_when_on_and_hot_when_off():
+    values = play(task_of(), ["old"], [(10, 1, 57.5), (10, -1, 57.5), (10, -1, 14)])
+    assert values["deviation"][[9, 19, 29], 0] == pytest.approx([0.5, 18.75, 3])
+    assert values["furthest"][[9, 19, 29], 0].tolist() == [1, 1, 1]
+    assert values["direction"][[19, 29], 0].tolist() == [1, 0]
+
+
+def test_neither_a_change_of_regime_nor_a_spike_is_a_deviation():
+    values = play(task_of(), ["old"], [(10, 1, 55), (2, 1, 99), (8, 1, 55), (10, -1, 20)])
+    assert np.nanmax(values["deviation"]) < 1e-6
+    assert values["bands"][19:25, 0].tolist() == ["known", *["settling"] * 4, "known"]
+
+
+def test_a_band_without_width_gets_a_twentieth_of_the_spread():
+    assert play(task_of(), ["old"], [(10, -1.1, 20)])["deviation"][-1, 0] == pytest.approx(2)
+
+
+def test_another_machines_bands_are_used_only_when_asked_for():
+    values = play(task_of(), ["old", "new"], [(10, 1, 70)])
+    assert values["bands"][-1].tolist() == ["known", "none"]
+    assert (np.isnan(values["deviation"][-1, 1]), values["furthest"][-1, 1], values["label"][-1, 1]) == (True, -1, 1)
+    assert play(task_of(bands_of="old"), ["new"], [(10, 1, 70)])["deviation"][-1, 0] == pytest.approx(3)
+
+
+# time    0      20      45      100     120     140
+# heat    99     68      72      70      76      off      the baseline is from 25 until 100
+NEW = [(20, 1, 99), (25, 1, 68), (55, 1, 72), (20, 1, 70), (20, 1, 76), (20, -1, 20)]
+
+
+def test_a_new_machine_learns_its_bands_from_the_named_period_alone():
+    values = play(task_of(baselines=[period(25, 100)]), ["new", "old"], NEW)
+    assert values["bands"][[10, 99, 100, 159], 0].tolist() == ["learning", "learning", "known", "none"]
+    assert np.isnan(values["deviation"][:100, 0]).all()
+    assert values["deviation"][[119, 139], 0] == pytest.approx([0, 3])
+    assert values["deviation"][119, 1] == pytest.approx(3)
+
+
+def test_a_known_machine_learns_anew_when_it_is_named():
+    values = play(task_of(baselines=[period(25, 100, assets=["old"])]), ["new", "old"], NEW)
+    assert (values["bands"][119, 0], values["deviation"][119, 1]) == ("none", 0)
+
+
+def test_a_brief_excursion_does_not_blind_a_band():
+    stages = [(2000, 1, 68), (4, 1, 1000), (2000, 1, 72), (10, 1, 500)]
+    assert play(task_of(baselines=[period(0, 4000)]), ["new"], stages)["deviation"][-1, 0] > 3
+
+
+def test_learned_bands_outlive_a_reload_but_not_a_change_of_period():
+    before = play(task_of(baselines=[period(25, 100)]), ["new"], NEW)
+    for last, expected in ((100, "known"), (90, "none")):
+        values = play(task_of(baselines=[period(25, last)]), ["new"], [(10, 1, 70)], after=before, start=500)
+        assert values["bands"][-1, 0] == expected
+
+
+@pytest.mark.parametrize("cuts", [range(1, 195), [3, 99, 100, 141], [61]])
+def test_results_do_not_depend_on_the_blocks(cuts):
+    task, stages = task_of(baselines=[period(25, 100)]), [*NEW[:4], (1, np.nan, 70), (34, 1, 70), *NEW[4:]]
+    whole, pieces = play(task, ["new", "old"], stages), play(task, ["new", "old"], stages, cuts)
+    for name in ("deviation", "furthest", "direction", "bands"):
+        np.testing.assert_array_equal(whole[name], pieces[name])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"bands_of": "olt"}, 'no machine "olt".*old'),
+        ({"baselines": [period(9, 3)]}, r"baselines\[0\].*must be before"),
+        ({"baselines": [{"from": "2027-01-01T00:00:00", "until": "2027-01-02T00:00:00"}]}, "with a zone"),
+        ({"baselines": [period(1, 3), period(4, 6)]}, "only one period"),
+        ({"baselines": [period(1, 3, assets=["a"]), period(4, 6, assets=["b", "a"])]}, "only one period"),
+        ({"bands": {"old": {"on": [(0, 1)], "off": [(0, 1)]}}}, "damaged manifest"),
+    ],
+)
+def test_mistakes_are_refused(parameters, message):
+    with pytest.raises(UserError, match=message):
+        task_of(**parameters)
