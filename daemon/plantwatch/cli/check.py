@@ -17,7 +17,7 @@ from rich.table import Table
 
 from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
-from plantwatch.engine.log import FIRST, Status
+from plantwatch.engine.log import FIRST
 from plantwatch.engine.quality import Reason, reason_of
 from plantwatch.engine.task import Task
 from plantwatch.engine.window import allowed_range
@@ -25,6 +25,7 @@ from plantwatch.runtime.logs import set_up_logging
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import at
+from plantwatch.values.quality import Status
 from plantwatch.values.times import MINUTE, SECOND, Duration, format_duration
 
 MOST_ROWS = 200

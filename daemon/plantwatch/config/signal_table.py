@@ -1,6 +1,5 @@
 """Signals of many unlike assets from a table: a row per asset and signal, and a column for any key of a signal."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from math import inf
@@ -10,6 +9,7 @@ from typing import Any
 from plantwatch.config.assets import check_name
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.numbers import read_number
 from plantwatch.values.settings import convert, plain
 from plantwatch.values.table import key, read_table
 
@@ -54,9 +54,7 @@ def _with_numbers(cells: dict[str, Any], default: Signal) -> dict[str, Any]:
 
 
 def _number(text: str) -> float:
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-        raise UserError(f'in "{text}" the comma may mark decimals or thousands; write it with a point, or without')
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        raise UserError(f'"{text}" is not a number') from None
+    value = {"inf": inf, "-inf": -inf}.get(text, read_number(text))  # an open end of a range
+    if value is None:
+        raise UserError(f'"{text}" is not a number')
+    return value

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.connectors.source import SourceSettings
-from plantwatch.engine.log import Samples, Status
+from plantwatch.engine.log import Samples
+from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND, SECOND, format_duration
 
 _STEP = 100 * MILLISECOND

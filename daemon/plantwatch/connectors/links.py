@@ -18,10 +18,11 @@ from plantwatch.connectors.delays import Delays
 from plantwatch.connectors.link import BEAT, Context, Link
 from plantwatch.connectors.sink import Sink, SinkSettings
 from plantwatch.connectors.source import Inbox, Source, SourceSettings
-from plantwatch.engine.log import LabResult, Samples, Status, join
+from plantwatch.engine.log import LabResult, Samples, join
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
 
 log = logging.getLogger(__name__)

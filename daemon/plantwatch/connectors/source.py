@@ -9,9 +9,10 @@ import numpy as np
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors import SOURCES
 from plantwatch.connectors.link import Context, Link
-from plantwatch.engine.log import FIRST, LabResult, Samples, Status, join
+from plantwatch.engine.log import FIRST, LabResult, Samples, join
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch.values.settings import Settings, lookup
 from plantwatch.values.times import MILLISECOND, Duration
 

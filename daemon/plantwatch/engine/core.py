@@ -11,12 +11,13 @@ from plantwatch.engine.align import Aligner
 from plantwatch.engine.intake import Changes, Intake, Report
 from plantwatch.engine.job import Job
 from plantwatch.engine.labs import LabBook
-from plantwatch.engine.log import LabResult, Samples, Status, pieces, take
+from plantwatch.engine.log import LabResult, Samples, pieces, take
 from plantwatch.engine.results import Results
 from plantwatch.engine.router import Router
 from plantwatch.engine.runner import Runner
 from plantwatch.engine.snapshot import Snapshot, Table
 from plantwatch.engine.wiring import Circuit, LabTap, Output, Wiring
+from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
 
 PATIENCE = 2 * SECOND  # how long a live tick waits for a monitor upstream
@@ -106,16 +107,14 @@ class Engine:
             jobs += self.finish(job, results)
             yield job, results
 
-    def next_close(self, patience: int = 0) -> int:
-        """When the next tick closes; or the last that closes within `patience` of it, and a tenth of any period."""
+    def next_closes(self) -> list[int]:
+        """When the next tick closes, for each period and lateness."""
         closes = []
         for schedule in self._schedules:
             aligner = schedule.aligner
             tick = max(aligner.watermark, self.now - aligner.lateness) // aligner.period + 1
             closes.append(tick * aligner.period + aligner.lateness)
-            patience = min(patience, aligner.period // 10)
-        soonest = min(closes, default=NEVER)
-        return max((close for close in closes if close <= soonest + patience), default=NEVER)
+        return closes
 
     def current(self) -> Changes:
         """What each channel's latest sample or link event says."""

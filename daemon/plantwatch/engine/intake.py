@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.engine.log import FIRST, Samples, Status, take
+from plantwatch.engine.log import FIRST, Samples, take
 from plantwatch.engine.quality import BAD, Reason, Verdicts, blame_of, reason_of, verdict
 from plantwatch.engine.runs import Runs, median5
 from plantwatch.engine.snapshot import Table
+from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
 
 MAX_AHEAD = 5 * SECOND
@@ -46,6 +47,11 @@ class Changes(NamedTuple):
     verdict: Verdicts
     expires: NDArray[np.int64]
     lapse: Verdicts
+
+
+def is_sentinel(values: Any, sentinels: Any) -> NDArray[np.bool_]:
+    """`sentinels` has one more axis than `values`. They need not be equal, since a value may have been a float32."""
+    return np.asarray(np.isclose(np.expand_dims(values, -1), sentinels, rtol=2e-7, atol=0).any(axis=-1))
 
 
 class Intake:
@@ -98,8 +104,8 @@ class Intake:
         blame = runs.spread(rules.blame)
 
         valid = (value >= runs.spread(rules.low)) & (value <= runs.spread(rules.high))
-        for sentinels in rules.sentinels.T:
-            valid &= ~np.isclose(value, sentinels[channel], rtol=2e-7, atol=0)  # it may have been a float32
+        if rules.sentinels.size:
+            valid &= ~is_sentinel(value, rules.sentinels[channel])
         reason = _STATUS_REASONS.take(np.where(valid, status & ~np.uint8(FIRST), np.uint8(Status.BAD)))
         verdicts = verdict(np.where(skewed, np.int32(Reason.CLOCK_SKEW), reason), blame)
         if upstream is not None:

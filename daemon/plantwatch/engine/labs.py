@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from plantwatch.engine.log import FIRST, LabResult, Samples, Status
+from plantwatch.engine.log import FIRST, LabResult, Samples
+from plantwatch.values.quality import Status
 
 
 class LabBook:

@@ -1,24 +1,11 @@
 """The engine's only input: samples, link events and lab results, in order of arrival."""
 
 from collections.abc import Iterator, Sequence
-from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-
-
-class Status(IntEnum):
-    """Recordings store the numbers: add, never renumber."""
-
-    GOOD = 0
-    UNCERTAIN = 1
-    BAD = 2
-    LINK_DOWN = 3  # an event, not a value: the signal is bad until its next sample or LINK_UP
-    LINK_UP = 4  # an event: a value that is still within its max_age counts again
-    LINK_DOUBTED = 5  # as LINK_DOWN, but no change is being missed, so LINK_UP brings back any value
-
 
 PIECE = 2**15  # values that are worked on at once, so that temporary arrays stay small and in the cache
 FIRST = 0x80  # added to a status: the first value of a session, which counts whatever its time
@@ -61,7 +48,7 @@ def pieces(count: int, width: int = 1) -> Iterator[slice]:
 
 
 def take(columns: Columns, index: Any) -> Columns:
-    return columns._make(column[index] for column in columns)
+    return columns._make([column[index] for column in columns])
 
 
 def join(parts: Sequence[Columns]) -> Columns:

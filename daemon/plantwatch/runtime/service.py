@@ -27,14 +27,13 @@ from plantwatch.state.granted import read_granted, write_granted
 from plantwatch.state.journal import Journal, locked
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import NEVER, SECOND
+from plantwatch.values.times import NEVER
 from plantwatch.web.overview import Overview
 from plantwatch.web.server import serve
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-GATHER_SECONDS = 0.1  # the longest that a tick waits for those of other periods
 LONGEST_WAIT = 1.0  # seconds between steps, which empty the inboxes and feed the journal
 STALL_SECONDS = 2.0  # without a step, after which the time counts as not listened to
 CLOSE_SECONDS = 2.5  # for links to flush
@@ -181,12 +180,7 @@ class Service:
             if int(time.monotonic()) != int(self.stepped):
                 notify("WATCHDOG=1")
             self.stepped = time.monotonic()
-            await asyncio.sleep(min(self.clock.seconds(self._next_step() - self.clock.now()), LONGEST_WAIT))
-
-    def _next_step(self) -> int:
-        """When the next tick closes. A step has a cost of its own, so those that close soon after are taken with it."""
-        engine = self.ticker.engine
-        return engine.next_close(patience=round(GATHER_SECONDS * SECOND * self.clock.speed))
+            await asyncio.sleep(min(self.clock.seconds(self.ticker.next_step() - self.clock.now()), LONGEST_WAIT))
 
     def _note_stall(self, now: int) -> None:
         """We were paused, starved or suspended, or the clock has jumped."""

@@ -11,17 +11,20 @@ from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Board, Listener
 from plantwatch.connectors.links import Links
 from plantwatch.engine.core import Engine
-from plantwatch.engine.log import LabResult, Samples, Status
+from plantwatch.engine.log import LabResult, Samples
 from plantwatch.runtime.workers import Ended, Workers
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import SYNC_SECONDS, Journal
 from plantwatch.state.recover import recover
 from plantwatch.values.clock import Clock
-from plantwatch.values.times import SECOND, format_duration
+from plantwatch.values.quality import Status
+from plantwatch.values.times import MILLISECOND, NEVER, SECOND, format_duration
 from plantwatch.web.trails import Trails
 
 log = logging.getLogger(__name__)
 
+GATHER = 5 * MILLISECOND  # for each period in use: how long a tick may wait for those of other periods
+MOST_GATHER = 250 * MILLISECOND
 TICK_BUCKETS = 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5  # seconds
 
 
@@ -51,6 +54,8 @@ class Ticker:
         self.engine.skipped = self.skipped
         self.engine.feed_labs(links.labs())
         self.plan, self.links = plan, links
+        periods = {batch.period for batch in plan.batches}
+        self._gather = min(GATHER * len(periods), MOST_GATHER, min(periods, default=0) // 4)
         self.workers.switch(plan.batches)
         listeners: list[Listener] = [self.trails, *links.sinks.values()]
         self.board.configure(self.engine.runners.values(), listeners, sent_before)  # frees the old rings
@@ -64,6 +69,12 @@ class Ticker:
         samples, labs = self.links.drain()
         self._step(now, samples, labs)
         self.board.expire()
+
+    def next_step(self) -> int:
+        """When the next tick closes. A step has a cost of its own, so those that close soon after are taken with it."""
+        closes = self.engine.next_closes()
+        latest = min(closes, default=NEVER) + self._gather
+        return max((close for close in closes if close <= latest), default=NEVER)
 
     def hand_over(self, *, last: bool = False) -> None:
         """Take in what has been heard, but close no tick, before a switch or the end."""

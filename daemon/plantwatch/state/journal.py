@@ -82,6 +82,7 @@ class Journal:
         self._queue: queue.SimpleQueue[Checkpoint | Step | int | None] = queue.SimpleQueue()
         self._queued = self._taken = 0  # bytes of steps; one counter for each thread
         self._file: BinaryIO | None = None
+        self._reached_path = state_dir / "journal" / "reached"
         self._synced, self._reached = time.monotonic(), 0
         self._lost_at: float | None = None  # steps are of no use from a loss until the next checkpoint
         self._room, self._work = 0, 0.0  # bytes and seconds until the next checkpoint is due
@@ -171,8 +172,9 @@ class Journal:
 
     def _note_time(self, now: int, *, sync: bool) -> None:
         """Overwriting a few bytes works on a full disk too."""
-        path, self._reached = self.state_dir / "journal" / "reached", max(self._reached, now)
-        with suppress(OSError), path.open("r+b" if path.exists() else "wb", buffering=0) as file:
+        self._reached = max(self._reached, now)
+        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        with suppress(OSError), os.fdopen(os.open(self._reached_path, flags, 0o666), "wb", buffering=0) as file:
             file.write(_REACHED % self._reached)
             if sync:
                 os.fsync(file.fileno())

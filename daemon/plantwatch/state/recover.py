@@ -12,7 +12,7 @@ import numpy as np
 from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
 from plantwatch.engine.job import Job
-from plantwatch.engine.log import Samples, Status, join, take
+from plantwatch.engine.log import Samples, join, take
 from plantwatch.engine.quality import Reason, verdict
 from plantwatch.engine.results import Results
 from plantwatch.engine.snapshot import Table, match
@@ -22,6 +22,7 @@ from plantwatch.state.frames import Checkpoint, Step
 from plantwatch.state.journal import MAX_REDO_SECONDS, journal_files, reached
 from plantwatch.state.upgrade import upgrade_tables
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.quality import Status
 
 log = logging.getLogger(__name__)
 

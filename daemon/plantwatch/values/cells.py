@@ -1,34 +1,31 @@
-"""Times and numbers as people type them."""
+"""One time or one number at a time, for lab files, messages and commands. History files go by the same rules."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple, Self
 
-from plantwatch.values.errors import UserError
-from plantwatch.values.times import SECOND, from_datetime
+from plantwatch.values.dates import NO_TIME, TextColumn, read_dates
+from plantwatch.values.epochs import EPOCHS, EXCEL_1970, time_format_of
+from plantwatch.values.errors import Ambiguous, UserError
+from plantwatch.values.numbers import MAX_LENGTH, read_number
+from plantwatch.values.text import normalised
+from plantwatch.values.times import SECOND, from_datetime, to_datetime
 from plantwatch.values.units import conversion
+from plantwatch.values.zones import zone_offset
 
 WITHDRAWN = ("withdrawn", "withdraw", "void", "cancelled", "canceled", "deleted")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_STAMP = re.compile(
-    r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. 年]) ?(?P<b>\d\d?|[a-z]{3,9})[-/., 月] ?(?P<c>\d{4}|\d\d?)日?"
-    r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) *(?P<half>[ap]m)?)?"
-    r" *(?:(?:utc|gmt)?(?P<offset>[+-]\d\d(?::?\d\d)?)|(?P<utc>z|utc|gmt))?"
-)
-_NUMBER = re.compile(r"(?P<sign>[+-]?)(?P<digits>[.,]?\d(?:[.,]?\d|[ ']\d{3})*)(?P<power>[eE][+-]?\d+)? *(?P<unit>.*)")
-_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # a decimal mark, or a thousands mark
-_SHEET_EPOCH = datetime(1899, 12, 30)
+_WITH_UNIT = re.compile(r"(.*?\d)\s*(?![eE][-+]?\d)([a-zA-Z%°μ].*)")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)").match
 
 
-class Ambiguous(UserError):
-    """No row that is written this way can be read until the user says what is meant."""
+class Written(NamedTuple):
+    """A time as a clock showed it."""
 
-
-def plain(text: str) -> str:
-    """Without full-width forms, typographic minus signs and outer spaces."""
-    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+    wall: int  # nanoseconds, NO_TIME if it is none
+    offset: int | None  # east of UTC; None if it does not say
 
 
 @dataclass(frozen=True)
@@ -38,92 +35,68 @@ class Spelling:
     zone: tzinfo | None = None
     day_first: bool | None = None
     decimal: str | None = None
+    dates: Mapping[str, Written] = field(default_factory=dict)  # those that were read together
+
+    def with_dates(self, texts: Sequence[str], lines: Sequence[int]) -> tuple[Self, list[str]]:
+        """Read the times of a file together, so that each tells how the others are written. Also gives the notices."""
+        column = TextColumn(texts, lines)
+        dates = _dates(column, self.day_first)
+        known = {text: each for text, each in zip(texts, dates, strict=True) if each.wall != NO_TIME}
+        return replace(self, dates=known), column.notices
 
     def time(self, text: str) -> int:
-        """ISO 8601, a local date and time, epoch seconds or milliseconds, or a spreadsheet's day number."""
-        try:
-            moment = self._moment(plain(text).lower())
-            if not 1990 <= moment.year < 2100:
-                raise ValueError
-        except (ValueError, OverflowError, OSError):
-            raise UserError(f'"{text[:60]}" is not a time; write it like 2027-01-02T06:00Z') from None
-        if moment.tzinfo is None:
-            if self.zone is None:
-                raise Ambiguous(f'"{text}" has no time zone; add one, as in 2027-01-02T06:00+01:00, or set "timezone"')
-            moment = moment.replace(tzinfo=self.zone)
-            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                raise UserError(f'"{text}" falls in a change of the clocks in {self.zone}; add its offset, like +01:00')
+        """ISO 8601, a local date and time, an epoch, or a spreadsheet's day number."""
+        wall, offset = self.dates.get(text) or self._read(normalised(text))
+        if wall == NO_TIME or not 1990 <= to_datetime(wall).year < 2100:
+            raise UserError(f'"{text[:60]}" is not a time; write it like 2027-01-02T06:00Z')
+        if offset is not None:
+            return wall - offset
+        if self.zone is None:
+            raise Ambiguous(f'"{text}" has no time zone; add one, as in 2027-01-02T06:00+01:00, or set "timezone"')
+        moment = to_datetime(wall).replace(tzinfo=self.zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            raise UserError(f'"{text}" falls in a change of the clocks in {self.zone}; add its offset, like +01:00')
         return from_datetime(moment)
-
-    def _moment(self, text: str) -> datetime:
-        if re.fullmatch(r"\d{5}([.,]\d+)?", text):
-            return _SHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
-        if re.fullmatch(r"\d{9,10}([.,]\d+)?|\d{13}(\.0+)?", text):
-            number = float(text.replace(",", "."))
-            return datetime.fromtimestamp(number / 1000 if number > 100 * SECOND else number, UTC)
-        if not (found := _STAMP.fullmatch(text)):
-            return datetime.fromisoformat(text.upper())
-        first, second, third = found["a"], found["b"], found["c"]
-        if len(first) == 4 and first.isdigit():
-            year, month, day = first, second, third
-        else:
-            day_first = first.isdigit() and (second.isalpha() or self._is_day_first(found))
-            year, month, day = (third, second, first) if day_first else (third, first, second)
-        month_number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
-        hour = int(found["hour"] or 0)
-        if found["half"]:
-            hour = hour % 12 + 12 * (found["half"] == "pm")
-        clock = f"{hour:02}{found['rest'] or ':00'}{'Z' if found['utc'] else found['offset'] or ''}"
-        year = year.rjust(3, "0").rjust(4, "2")  # 27 is 2027
-        return datetime.fromisoformat(f"{year}-{month_number:02}-{int(day):02}T{clock}")
-
-    def _is_day_first(self, found: re.Match[str]) -> bool:
-        order = _order(found) if self.day_first is None else self.day_first
-        if order is None and int(found["a"]) != int(found["b"]):
-            raise Ambiguous(f'"{found[0]}" may be day or month first; set "day_first", or write dates like 2027-01-02')
-        return bool(order)
 
     def number(self, text: str, unit: str | None = None) -> float:
         """In `unit`. The text may end in a unit of its own."""
-        found = _NUMBER.fullmatch(plain(text))
-        if not found or re.match(r"[^a-zA-Z%°μ]", found["unit"]) or (found["unit"] not in ("", "%") and not unit):
+        digits, own = normalised(text)[:MAX_LENGTH], ""
+        if found := _WITH_UNIT.fullmatch(digits):
+            digits, own = found.groups()
+        value = read_number(digits, self.decimal)
+        if value is None or (own not in ("", "%") and not unit):
             raise UserError(f'"{text[:60]}" is not a number')
-        digits = found["digits"]
-        decimal = _decimal_mark(digits) or self.decimal
-        if decimal is None and "," in digits:
-            raise Ambiguous(f'"{text}" may hold a decimal or a thousands comma; write it with a decimal point only')
-        whole, _, fraction = digits.partition(decimal or ".")
-        if not re.fullmatch(r"\d*|\d{1,3}(\D\d{3})+", whole) or not re.fullmatch(r"\d*", fraction):
-            raise UserError(f'"{text[:60]}" is not a number')
-        scale, offset = conversion(found["unit"], unit)
-        whole = re.sub("[^0-9]", "", whole)
-        return float(f"{found['sign']}0{whole}.{fraction}0{found['power'] or ''}") * scale + offset
+        scale, offset = conversion(own, unit)
+        return value * scale + offset
+
+    def _read(self, text: str) -> Written:
+        with suppress(ValueError, OverflowError):
+            if _ISO(text):  # by far the most usual, and much sooner read this way
+                return _of_datetime(datetime.fromisoformat(text))
+            if re.fullmatch(r"\d{5,19}([.,]\d+)?", text):
+                return _of_number(text.replace(",", "."))
+        return _dates(TextColumn([text]), self.day_first)[0]
 
 
-def find_day_first(cells: Iterable[str]) -> bool | None:
-    """What the dates themselves show."""
-    shown = {_order(found) for cell in cells if (found := _STAMP.fullmatch(plain(cell).lower()))} - {None}
-    if len(shown) > 1:
-        raise UserError('some dates are day first and others month first; put them right, or set "day_first"')
-    return shown.pop() if shown else None
+def _dates(column: TextColumn, day_first: bool | None) -> list[Written]:
+    dates = read_dates(column, day_first)
+    offsets = [zone_offset(name) for name in dates.zones]
+    return [Written(wall, offsets[zone]) for wall, zone in zip(dates.wall.tolist(), dates.zone.tolist(), strict=True)]
 
 
-def find_decimal(cells: Iterable[str]) -> str | None:
-    """The decimal mark that the numbers themselves show, if they agree."""
-    shown = {_decimal_mark(found["digits"]) for cell in cells if (found := _NUMBER.fullmatch(plain(cell)))} - {None}
-    return shown.pop() if len(shown) == 1 else None
+def _of_datetime(moment: datetime) -> Written:
+    offset = moment.utcoffset()
+    wall = from_datetime(moment.replace(tzinfo=UTC))
+    return Written(wall, None if offset is None else offset // timedelta(seconds=1) * SECOND)
 
 
-def _order(found: re.Match[str]) -> bool | None:
-    if len(found["a"]) > 2 or not found["b"].isdigit():
-        return None
-    if int(found["b"]) > 12:
-        return False
-    return True if int(found["a"]) > 12 or found["mark"] == "." else None
-
-
-def _decimal_mark(digits: str) -> str | None:
-    marks: list[str] = re.findall("[.,]", digits)
-    if not marks or _EITHER.fullmatch(digits):
-        return None
-    return marks[-1] if marks.count(marks[-1]) == 1 else {".": ",", ",": "."}[marks[-1]]
+def _of_number(text: str) -> Written:
+    number = float(text)
+    spelling = time_format_of(number)
+    if spelling is None:
+        return Written(NO_TIME, None)
+    if spelling in EPOCHS:
+        return Written(round(number * EPOCHS[spelling] / 1000) * 1000, 0)
+    if spelling == "excel":
+        return Written(round((number - EXCEL_1970) * 86_400) * SECOND, None)
+    return _of_datetime(datetime.strptime(text, spelling))

@@ -9,6 +9,10 @@ class UserError(Exception):
     """A fault in what the user gave us. The message names the place, the cause and the remedy."""
 
 
+class Ambiguous(UserError):
+    """It can be read in two ways, so nothing that is written like it can be used until the user says which."""
+
+
 @contextmanager
 def at(place: object) -> Iterator[None]:
     """Prefix any UserError raised inside with a file name or a key, and make one of a failure to use a file."""

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from plantwatch.values.cells import plain
 from plantwatch.values.errors import UserError
+from plantwatch.values.text import normalised
 
 MAX_BYTES = 8 * 2**20
 MAX_TITLE_ROWS = 50
@@ -29,11 +29,11 @@ class Sheet(NamedTuple):
 
 def key(name: str) -> str:
     """What a heading is matched by: "Sample Time" and "sample_time" are the same."""
-    return re.sub(r"[\W_]+", "", plain(name).casefold())
+    return re.sub(r"[\W_]+", "", normalised(name).casefold())
 
 
 def split_unit(heading: str) -> tuple[str, str | None]:
-    found = re.fullmatch(r"(.+?) *[(\[](.*)[)\]]", plain(heading)[:200])
+    found = re.fullmatch(r"(.+?) *[(\[](.*)[)\]]", normalised(heading)[:200])
     return (found[1], found[2]) if found else (heading, None)
 
 

@@ -21,7 +21,7 @@ def export(module: nn.Module, windows: NDArray[np.float32]) -> bytes:
     module.eval()
     example = torch.from_numpy(_cycled(windows, TRACED))
     names, file = list(module(example)), io.BytesIO()
-    # The tracing exporter takes a tenth of a second where the default one takes several, and keeps an LSTM fused.
+    # torch's default exporter unrolls a plain RNN step by step, and takes seconds where this one takes a tenth.
     # Its warnings are about traces that do not generalise, which the check below would find.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

@@ -7,12 +7,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from plantwatch.values.dates import NO_TIME, Ints
 from plantwatch.values.errors import UserError
+from plantwatch.values.text import fold
 from plantwatch.values.times import DAY
-from plantwatch_export.history import names
-from plantwatch_export.history.dates import Ints
 from plantwatch_export.history.times import Times
-from plantwatch_export.history.types import NO_TIME, Table
+from plantwatch_export.history.types import Table
 from plantwatch_export.history.values import read_names
 from plantwatch_export.terminal import counted
 
@@ -37,9 +37,9 @@ def check_repeated_header(table: Table, clock: str, headings: list[str], time: I
     """Exports pasted one below another are one table only if they have the same columns and go on in time."""
     repeats = None
     for row in np.flatnonzero(time == NO_TIME)[:1000].tolist():
-        cells = (names.fold(str(table.columns[each][row].as_py() or "")) for each in (clock, *headings))
-        if next(cells) == names.fold(clock):
-            same = all(cell in names.fold(each) for cell, each in zip(cells, headings, strict=True))
+        cells = (fold(str(table.columns[each][row].as_py() or "")) for each in (clock, *headings))
+        if next(cells) == fold(clock):
+            same = all(cell in fold(each) for cell, each in zip(cells, headings, strict=True))
             if repeats is None:
                 repeats = pd.DataFrame({"series": series, "time": time})[time != NO_TIME].duplicated().mean()
             if not same or repeats > 0.3:

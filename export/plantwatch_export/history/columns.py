@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from plantwatch.values.dates import is_clock, is_date
 from plantwatch.values.errors import UserError
+from plantwatch.values.text import tidy
 from plantwatch_export.history import names
-from plantwatch_export.history.dates import is_clock, is_date
 from plantwatch_export.history.quality import is_opc_quality
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import sample
@@ -31,7 +32,7 @@ class Long:
 
 
 def _texts(cells: pa.ChunkedArray) -> list[str]:
-    return [names.tidy(text).strip("\"'") for text in sample(cells, 30).cast(pa.string()).to_pylist()]
+    return [tidy(text).strip("\"'") for text in sample(cells, 30).cast(pa.string()).to_pylist()]
 
 
 def holds_dates(cells: pa.ChunkedArray) -> bool:

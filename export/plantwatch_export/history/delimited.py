@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from plantwatch.values.dates import is_date
 from plantwatch.values.errors import UserError
 from plantwatch.values.table import ENCODINGS, UNICODE
-from plantwatch_export.history.dates import is_date
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.terminal import counted

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.text import tidy
 from plantwatch_export.history.delimited import read_delimited
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout, name_columns
-from plantwatch_export.history.names import tidy
 from plantwatch_export.history.types import ReadOptions, Table
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked

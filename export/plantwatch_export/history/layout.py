@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from plantwatch.values.dates import is_date
 from plantwatch.values.errors import UserError
-from plantwatch_export.history.dates import is_date
-from plantwatch_export.history.names import TIME, UNIT, VALUE, tidy
+from plantwatch.values.text import tidy
+from plantwatch_export.history.names import TIME, UNIT, VALUE
 
 HEAD_ROWS = 300
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from plantwatch.engine.log import Status
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch_export.history.types import Tag
 
 

@@ -1,8 +1,9 @@
 """What headings mean."""
 
 import re
-import unicodedata
 from collections.abc import Collection
+
+from plantwatch.values.text import fold
 
 TIME = re.compile(
     r"(?i)(sample|event|source|local|utc)?[ _]?(date ?[/_&]? ?time|time ?_?(stamp|string)?|date|ts|t_stamp"
@@ -19,19 +20,6 @@ UNIT = re.compile(r"(?i)(eng(ineering)?\.?)?[ _]?units?( ?of ?measure)?:?|uom|ei
 RUN = re.compile(r"(?i)(run|scenario|asset|unit|machine|batch|equipment)[ _]?(name|id)?")
 UNNAMED = re.compile(r"column \d+")
 _BRACKETS = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*[^()\[\]\d][^()\[\]]*)[)\]]")
-_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\u200b]")
-
-
-def tidy(text: str) -> str:
-    """Text without what cannot be seen: outer space, line breaks, control codes and accents stored apart."""
-    if text.isascii() and text.isprintable() and " " not in text:
-        return text
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
-
-
-def fold(text: str) -> str:
-    """The form in which two spellings of one word are equal."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold().removesuffix(".")
 
 
 def split_unit(heading: str) -> tuple[str, str | None]:

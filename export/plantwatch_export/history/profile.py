@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from plantwatch.engine.intake import MIN_AGE
-from plantwatch.engine.log import Status
+from plantwatch.values.quality import Status
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.history.types import History
 

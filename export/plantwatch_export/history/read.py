@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.text import fold
 from plantwatch_export.history import names
 from plantwatch_export.history.checks import SeveralRuns
 from plantwatch_export.history.columns import NoTimeColumn
@@ -50,8 +51,8 @@ def read_runs(source: Source, run_column: str | None, options: ReadOptions | Non
     pieces: dict[str, dict[str, list[Tag]]] = defaultdict(lambda: defaultdict(list))
     for table, samples in tables:
         own = {name for _, name, _ in samples}
-        known = {names.fold(name): name for name in pieces if name not in own}
-        called = {name: name if name in pieces else known.get(names.fold(name), name) for name in own}
+        known = {fold(name): name for name in pieces if name not in own}
+        called = {name: name if name in pieces else known.get(fold(name), name) for name in own}
         if len(tables) > 1 and len(own) == 1 and names.VALUE.fullmatch(min(own)):
             called = dict.fromkeys(own, table)  # a column called just "Value" is named by its sheet or file
         for run, name, tag in samples:

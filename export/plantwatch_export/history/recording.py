@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from plantwatch.engine.intake import MAX_AHEAD
-from plantwatch.engine.log import FIRST, Samples, Status, join, take
+from plantwatch.engine.log import FIRST, Samples, join, take
 from plantwatch.state import frames
 from plantwatch.state.frames import Checkpoint, Step
 from plantwatch.state.journal import journal_files
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.quality import Status
 from plantwatch_export.history.types import History, Tag
 
 

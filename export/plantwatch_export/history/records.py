@@ -8,11 +8,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from plantwatch.values.dates import NO_TIME
 from plantwatch.values.errors import UserError, at
 from plantwatch_export.history.columns import drop_unnamed, holds_dates, join_date_and_time
 from plantwatch_export.history.files import frame_table, read_tables
 from plantwatch_export.history.times import read_times, to_utc
-from plantwatch_export.history.types import NO_TIME, ReadOptions, Table
+from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import read_values
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.engine.log import Status
+from plantwatch.values.dates import NO_TIME, Ints
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch_export.history import names
 from plantwatch_export.history.checks import check_one_run, check_repeated_header, check_rows, without_placeholders
 from plantwatch_export.history.columns import (
@@ -22,10 +23,9 @@ from plantwatch_export.history.columns import (
     quality_columns,
     time_columns,
 )
-from plantwatch_export.history.dates import Ints
 from plantwatch_export.history.quality import read_quality
 from plantwatch_export.history.times import read_times, to_utc
-from plantwatch_export.history.types import NO_TIME, ReadOptions, Table, Tag
+from plantwatch_export.history.types import ReadOptions, Table, Tag
 from plantwatch_export.history.values import Values, read_names, read_values, sample
 from plantwatch_export.terminal import counted
 

@@ -12,21 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from plantwatch.connectors.lab.file import TAKEN_AS_UTC
+from plantwatch.values.dates import NO_TIME, Ints, read_dates
+from plantwatch.values.epochs import EPOCHS, EXCEL_1970, time_format_of
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import DAY, HOUR, MINUTE, find_zone
-from plantwatch_export.history.dates import Ints, read_dates
-from plantwatch_export.history.types import NO_TIME, ReadOptions, Table
+from plantwatch.values.times import DAY, HOUR, find_zone
+from plantwatch.values.zones import zone_offset
+from plantwatch_export.history.dates import ArrowColumn
+from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import read_values
 from plantwatch_export.terminal import counted
-
-# Hours east of UTC. Names with several meanings, such as CST, IST and BST, need the timezone option.
-_ZONES = {
-    **{"": 0, "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2},
-    **{"EEST": 3, "SAST": 2, "MSK": 3, "WIB": 7, "ICT": 7, "SGT": 8, "HKT": 8, "MYT": 8, "AWST": 8, "JST": 9, "KST": 9},
-    **{"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "BRT": -3, "EST": -5, "EDT": -4, "MDT": -6, "PDT": -7},
-}
-_EPOCHS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_EXCEL_1970 = 25_569
 
 
 @dataclass(frozen=True)
@@ -45,14 +39,14 @@ def read_times(cells: pa.ChunkedArray, table: Table, options: ReadOptions) -> Ti
             return Times(_nanoseconds(cells, zone), zone is None)
         except pa.ArrowInvalid:
             raise UserError("has times outside the years 1678 to 2261; remove those rows") from None
-    if options.time_format and options.time_format not in (*_EPOCHS, "excel"):
+    if options.time_format and options.time_format not in (*EPOCHS, "excel"):
         return _by_format(cells, options.time_format)
     if pa.types.is_string(cells.type):
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):  # ISO 8601 throughout; a few cells first, since failing is slow
                 _nanoseconds(cells[:50], zone)
                 return Times(_nanoseconds(cells, zone), zone is None)
-        dates = read_dates(cells, table, options)
+        dates = read_dates(ArrowColumn(cells, table), options.day_first)
         if (dates.wall != NO_TIME).any():
             offsets = [_offset(name, options) for name in dates.zones]
             shift = np.array([offset or 0 for offset in offsets])[dates.zone]
@@ -78,14 +72,10 @@ def _by_format(cells: pa.ChunkedArray, spelling: str) -> Times:
 
 def _offset(name: str, options: ReadOptions) -> int | None:
     """Nanoseconds east of UTC for the zone written after a time; None if the timezone option is to say."""
-    if match := re.fullmatch(r"(?i)(?:UTC|GMT)? ?([-+])(\d\d?):?(\d\d)?", name):
-        size = int(match[2]) * HOUR + int(match[3] or 0) * MINUTE
-        return -size if match[1] == "-" else size
-    if name and name.upper() in _ZONES:
-        return _ZONES[name.upper()] * HOUR
-    if name and options.timezone is None:
+    offset = zone_offset(name)
+    if offset is None and name and options.timezone is None:
         raise UserError(f'the time zone "{name}" has no single meaning; set timezone (--timezone America/Chicago)')
-    return None
+    return offset
 
 
 def _from_numbers(cells: pa.ChunkedArray, table: Table, options: ReadOptions) -> Times:
@@ -96,20 +86,20 @@ def _from_numbers(cells: pa.ChunkedArray, table: Table, options: ReadOptions) ->
     typical = float(np.median(numbers[known]))
     unit = options.time_format
     if unit is None:
-        for digits, spelling in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
-            if 1990 <= typical / 10 ** (digits - 4) < 2100:
-                return _by_format(cells, spelling)
-        units = (name for name, size in _EPOCHS.items() if 6e17 < typical * size < 4.1e18)  # 1989 to 2099
-        unit = "excel" if 32_874 < numbers[known].min() <= typical < 55_000 else next(units, None)  # 1990 to 2050
+        unit = time_format_of(typical)
+        if unit == "excel" and time_format_of(numbers[known].min()) != unit:  # a count that began at zero
+            unit = None
         if unit is None:
             raise UserError(
                 f"the times are plain numbers such as {typical:g}, not dates; name another time_column "
                 "(--time-column), or for a count of seconds set time_format (--time-format s)"
             )
+        if "%" in unit:
+            return _by_format(cells, unit)
         if unit == "excel":
             table.notices.append("times are read as a spreadsheet's day numbers; if not, set time_format")
-    size = DAY if unit == "excel" else _EPOCHS[unit]
-    numbers = numbers - _EXCEL_1970 if unit == "excel" else numbers
+    size = DAY if unit == "excel" else EPOCHS[unit]
+    numbers = numbers - EXCEL_1970 if unit == "excel" else numbers
     known &= np.abs(numbers) < 9e18 / size
     numbers = np.where(known, numbers, 0)
     whole = np.floor(numbers).astype(np.int64)
@@ -157,7 +147,7 @@ def to_utc(times: Times, series: Ints | None, table: Table, options: ReadOptions
 
 
 def _zone(name: str) -> dt.tzinfo:
-    if (offset := _offset(name, ReadOptions(timezone=name))) is not None and name[-1].isdigit() and abs(offset) < DAY:
+    if (offset := zone_offset(name)) is not None and name[-1].isdigit() and abs(offset) < DAY:
         return dt.timezone(dt.timedelta(microseconds=offset // 1000))
     return find_zone(name)
 

@@ -15,7 +15,6 @@ from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.history.names import match_name
 
 Source = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
-NO_TIME = np.iinfo(np.int64).min  # numpy's NaT
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

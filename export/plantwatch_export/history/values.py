@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from plantwatch.values.errors import UserError, at
-from plantwatch_export.history.names import fold, tidy
+from plantwatch.values.errors import at
+from plantwatch.values.numbers import EITHER_MARK, PROVES_MARK, read_number, with_mark
+from plantwatch.values.text import fold, tidy
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.terminal import counted
 
@@ -23,14 +23,8 @@ _STATUS = re.compile(
     r"|no (data|sample|result)"
     r"|comm fail|calc failed|scan off|pt created|intf shut|not connect|arc off-line|(over|under) range|\[-\d+\].*"
 )
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}})?([{mark}]\d*)?(e[-+]?\d+)?"
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
-_EITHER = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"  # 1,234 and 1.234
-_WITH_UNIT = re.compile(r"(.*\d)\s*([^\d\s.,:+-]\S{0,11})")
+_SET_DECIMAL = "set decimal (--decimal , or --decimal .)"
+_WITH_UNIT = re.compile(r"(.*\d)\s*(?![eE][-+]?\d+$)([^\d\s.,:+-]\S{0,11})")
 
 
 @dataclass(frozen=True)
@@ -52,16 +46,12 @@ def sample(cells: pa.ChunkedArray, count: int) -> pa.Array:
 
 
 def _marks(cells: pa.ChunkedArray) -> set[str]:
-    """The decimal marks that a column's numbers prove: 12,5 and 1,234.5 each prove one, and 1,234 proves nothing."""
+    """The decimal marks that a column's numbers prove; `proven_marks`, a column at a time."""
     if not pa.types.is_string(cells.type):
         return set()
     cells = sample(cells, 1000)
-    cells = cells.filter(pc.invert(pc.match_substring_regex(cells, _EITHER)))
-    proofs = {
-        mark: rf"^[-+(\s\d{group}]*[{mark}]\d+([eE][-+]?\d+)?([^\d.,]*|\s\S+)$|^[-+]?\d{{1,3}}([{group}]\d{{3}}){{2,}}$"
-        for mark, group in ((".", ","), (",", "."))
-    }
-    return {mark for mark, proof in proofs.items() if pc.any(pc.match_substring_regex(cells, proof)).as_py()}
+    cells = cells.filter(pc.invert(pc.match_substring_regex(cells, EITHER_MARK)))
+    return {mark for mark, proof in PROVES_MARK.items() if pc.any(pc.match_substring_regex(cells, proof)).as_py()}
 
 
 def _decimal(cells: pa.ChunkedArray, name: str, table: Table) -> str | None:
@@ -69,7 +59,7 @@ def _decimal(cells: pa.ChunkedArray, name: str, table: Table) -> str | None:
     if own := _marks(cells):
         return own.pop() if len(own) == 1 else None
     either = sample(cells, 1000)
-    either = either.filter(pc.match_substring_regex(either, _EITHER))
+    either = either.filter(pc.match_substring_regex(either, EITHER_MARK))
     if not len(either):
         return None
     if table.marks is None:
@@ -80,30 +70,9 @@ def _decimal(cells: pa.ChunkedArray, name: str, table: Table) -> str | None:
     if mark is None and table.separator == ";":
         mark = written
     if mark is not None and (mark != written or not table.marks):
-        reading = _number(example, mark)
+        reading = with_mark(example, mark)
         table.notices.append(f'{name}: "{example}" is read as {reading:g}; if that is wrong, set decimal (--decimal)')
     return mark
-
-
-def _number(text: str, mark: str) -> float | None:
-    text = unicodedata.normalize("NFKC", text).lower().replace("\u2212", "-").replace("\u2013", "-")
-    text = re.sub(r"[$€£¥] ?", "", text).strip()
-    if text.endswith("-") or (text.startswith("(") and text.endswith(")")):
-        text = "-" + text.strip("(-)")
-    if _NUMBER[mark].fullmatch(text):
-        with suppress(ValueError):
-            return float(re.sub(rf"[^-+\de{mark}]", "", text).replace(",", "."))
-    return None
-
-
-def _cell(text: str, mark: str | None) -> float | None:
-    """The number in a cell that is not plainly one."""
-    point, comma = _number(text, "."), _number(text, ",")
-    if point is None or comma is None or point == comma:
-        return {"true": 1.0, "false": 0.0}.get(text.lower(), comma if point is None else point)
-    if mark is None and "," in text:
-        raise UserError(f'"{text}" could be {comma:g} or {point:g}; set decimal (--decimal , or --decimal .)')
-    return comma if mark == "," else point
 
 
 def _cast(cells: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
@@ -134,7 +103,7 @@ def read_values(cells: pa.ChunkedArray, name: str, table: Table, options: ReadOp
     index, texts = others.indices.to_numpy(), [tidy(text) for text in others.dictionary.to_pylist()]
     unit = None if is_plain.any() else _common_unit(texts)
     with at(name):
-        numbers = [_cell(text.removesuffix(unit or "").strip(), mark) for text in texts]
+        numbers = [read_number(text.removesuffix(unit or "").strip(), mark, _SET_DECIMAL) for text in texts]
     value[~is_plain] = np.array([math.nan if number is None else number for number in numbers])[index]
     present = is_plain.copy()
     present[~is_plain] = np.array([bool(text) for text in texts], bool)[index]
@@ -158,7 +127,7 @@ def read_values(cells: pa.ChunkedArray, name: str, table: Table, options: ReadOp
 def _common_unit(texts: list[str]) -> str | None:
     """The unit, if one follows all the numbers as in `12.5 bar`."""
     matches = [match for text in texts if (match := _WITH_UNIT.fullmatch(text))]
-    units = {match[2] for match in matches if _number(match[1], ".") is not None or _number(match[1], ",") is not None}
+    units = {match[2] for match in matches if any(with_mark(match[1], mark) is not None for mark in ".,")}
     return units.pop() if len(units) == 1 else None
 
 

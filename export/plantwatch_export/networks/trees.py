@@ -120,7 +120,8 @@ class BoostedTrees(Trees):
         return output
 
     def trees(self) -> tuple[list[Tree], NDArray[np.float64]]:
-        # scikit-learn has no public view of these trees. The export check would notice a change in the private one.
+        # scikit-learn has no public view of these trees, and its booster that has one fits 15 times more slowly.
+        # So its version is pinned, and the export check would notice a change in the private fields.
         trees, start = [], self._start()
         for booster, slots in zip(self.boosters, self._slots(), strict=True):
             start[slots] = booster._baseline_prediction.ravel()

@@ -23,7 +23,7 @@ from plantwatch.values.times import find_zone
 from plantwatch_export.history import History, ReadOptions
 from plantwatch_export.history.times import check_zones
 from plantwatch_export.playing.aligned import LAB, Feeds
-from plantwatch_export.playing.player import find_tag, in_own_unit, passes
+from plantwatch_export.playing.player import find_tag, in_own_unit, measured
 from plantwatch_export.terminal import note
 
 
@@ -102,7 +102,7 @@ class LabReader:
                 f"the column of {name} corrects no estimate until --lab-delay says how late lab results are",
             )
             return []
-        tag = tag[passes(tag.value, signal)]
+        tag = measured(tag, signal)
         rows = zip(tag.time.tolist(), tag.value.tolist(), strict=True)
         return [LabResult(asset, name, time, time + self.delay, value) for time, value in rows]
 

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from msgspec.structs import replace as replace_setting
 
-from plantwatch.config.plan import Plan
+from plantwatch.config.assets import Assets
+from plantwatch.config.plan import Plan, make_plan
 from plantwatch.engine.core import Engine
+from plantwatch.engine.intake import Intake, is_sentinel
 from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult, Samples
+from plantwatch.engine.quality import BAD
 from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError, suggest
@@ -122,13 +125,16 @@ def in_own_unit(tag: Tag, name: str, signal: Signal, notices: list[str]) -> Tag:
         if (scale, offset) == (1, 0):
             return tag
         notice = f'{name} is converted from the file\'s "{tag.unit}" to "{signal.unit}"'
-        value = np.where(np.isin(tag.value, signal.sentinels), tag.value, tag.value * scale + offset)
+        value = np.where(is_sentinel(tag.value, signal.sentinels), tag.value, tag.value * scale + offset)
         tag = replace(tag, value=value, unit=signal.unit)
     note(notices, notice)
     return tag
 
 
-def passes(values: NDArray[np.float64], signal: Signal) -> NDArray[np.bool_]:
-    """Which of a target's values, which do not go through the engine's intake, are within its range and no sentinel."""
-    low, high = signal.range or (-np.inf, np.inf)
-    return np.isfinite(values) & (values >= low) & (values <= high) & ~np.isin(values, signal.sentinels)
+def measured(tag: Tag, signal: Signal) -> Tag:
+    """The samples of a target that the engine's intake would take as they are, were the target an input."""
+    own = replace_setting(signal, monitor=None, output=None)
+    rules = make_plan([Assets(names=["any"], signals={"target": own})], {}).circuit.rules
+    intake = Intake(rules, 0, lambda kind, channels: None)
+    judged = intake.judge(Samples.of(np.zeros(len(tag.time)), tag.time, tag.time, tag.value, tag.status))
+    return tag[(judged.verdict < BAD) & (judged.expires >= tag.time) & (judged.value == tag.value)]

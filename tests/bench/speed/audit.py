@@ -26,26 +26,31 @@ class Heard(msgspec.Struct):
 
 
 def audit(path, load, start, rows):
+    """Of the ticks in the periods in which these rows were sent."""
+    first, end = start + rows.start * load.period, start + rows.stop * load.period
     found, floor, last = {}, 0, {}
     with path.open("rb") as lines:
         for line in lines:
             if line.endswith(b"}\n"):
                 arrival, payload = line.split(b" ", 1)
                 result = msgspec.json.decode(payload, type=Heard)
-                row = ((result.tick or from_datetime(result.time)) - start - 1) // load.period
-                if row in rows:
+                # A peer's result has the time of its message, which stands for the tick after it.
+                asset = int(result.asset.removeprefix("unit") or 0)
+                tick = -(-(result.tick or from_datetime(result.time)) // load.period_of(asset)) * load.period_of(asset)
+                if first < tick <= end:
                     floor += bool(result.tick)
-                    last[row] = float(arrival) - (start + (row + 1) * load.period) / SECOND
+                    last[tick] = float(arrival) - tick / SECOND
                     if result.values:
-                        found[int(result.asset.removeprefix("unit")), row] = result
-    right = sum(_count_right(load, row, {key[0]: each for key, each in found.items() if key[1] == row}) for row in rows)
-    return Audit(load.assets * len(rows), floor or right, list(last.values()))
+                        found[asset, tick] = result
+    periods = load.period_of(np.arange(load.assets))
+    heard = list(found.items())
+    right = sum(_count_right(load, start, dict(heard[at : at + 1000])) for at in range(0, len(heard), 1000))
+    return Audit(int((end // periods - first // periods).sum()), floor or right, list(last.values()))
 
 
-def _count_right(load, row, results):
-    if not results:
-        return 0
-    windows = load.windows(np.array(list(results)), np.full(len(results), row)).astype(np.float32)
+def _count_right(load, start, results):
+    assets, ticks = np.transpose(list(results))
+    windows = load.windows(assets, start, ticks).astype(np.float32)
     outputs = np.concatenate([each[0] for each in run_bare(load.model, windows, best_batch(load.model))])
     manifest = load.manifest
     return sum(_is_right(manifest, *each) for each in zip(results.values(), outputs.tolist(), strict=True))

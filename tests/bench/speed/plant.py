@@ -33,10 +33,16 @@ class Load:
     bursts: bool = False
     qos: int = 0
     result_qos: int = 0
+    settle: int = 2  # seconds of traffic before the measured ones
     seconds: int = 5  # that are measured
     scrape_every: float = 5
     models: int = 1  # different ones, among which the assets are dealt
+    period_step: int = 0  # from one model's period to the next; the traffic keeps to `period`
     more_config: str = ""
+
+    def period_of(self, asset):
+        """Of the asset's monitor."""
+        return self.period + asset % self.models * self.period_step
 
     @property
     def manifest(self):
@@ -59,10 +65,14 @@ class Load:
         runs = models.load(self.model)[1]
         return runs[np.arange(self.assets) % len(runs), self.manifest.window + number]
 
-    def windows(self, assets, rows):
-        """`[n, window, signals]`: of each asset, the window that ends with that row."""
-        runs = models.load(self.model)[1]
-        return runs[assets[:, None] % len(runs), rows[:, None] + 1 + np.arange(self.manifest.window)]
+    def windows(self, assets, start=0, ticks=0):
+        """`[n, window, signals]`: of each asset, the window at that tick of its monitor. By default, at the start."""
+        runs, steps = models.load(self.model)[1], self.manifest.window
+        period = self.period_of(assets)[:, None]
+        numbers = np.reshape(ticks, (-1, 1)) // period - np.arange(steps)[::-1]
+        sent = (numbers * period - self.times(start, 0)[assets, None] // MILLISECOND * MILLISECOND) // self.period
+        seeded = numbers - start // period - 1
+        return runs[assets[:, None] % len(runs), steps + np.where(seeded < 0, seeded, sent)]
 
     def times(self, start, number):
         """When each asset sends a row. A bare number has no time, so it must arrive well before its tick."""

@@ -64,6 +64,16 @@ def spread(ratios):
     return f"{median(ratios):.2f}" + (f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else "")
 
 
+def periods(rounds):
+    """The same traffic, for monitors of one period and for monitors of 50, whose ticks never fall together."""
+    one = Load(assets=500, period=SECOND, settle=17)  # a window, since most first ticks come before a first sample
+    many = replace(one, models=50, period_step=SECOND // 1000)
+    turns = [(trial(plantwatch, one), trial(plantwatch, many)) for _ in range(rounds)]
+    yield describe("1 period", [each for each, _ in turns])
+    yield describe("50 periods", [each for _, each in turns])
+    yield f"=> {spread([several.cost / single.cost for single, several in turns])} times one period"
+
+
 def forecast(rounds):
     """Against onnxruntime at its best batch size, and the same curves as JSON of seven digits. It has no MQTT."""
     load = Load("forecaster", 200, SECOND)
@@ -184,7 +194,8 @@ ROWS = {
     "bursts": compare(Load(bursts=True), script, node_red),
     "qos1": compare(Load(qos=1, result_qos=1), script, node_red, floor),
     "pump": compare(Load("pump", 200, SECOND), script, node_red),
-    "models": once(compare(Load(assets=500, models=500, period=SECOND), script)),
+    "models": compare(Load(assets=500, models=500, period=SECOND), script),
+    "periods": periods,
     "forecast": forecast,
     "json-qos1": compare(Load(result_qos=1), floor),
     "nested": once(compare(Load(traffic="nested"), floor)),

@@ -12,7 +12,6 @@ import numpy as np
 import onnxruntime
 
 from plantwatch.engine.core import Engine
-from plantwatch.engine.log import Samples, Status
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.journal import write_checkpoint
 from tests.bench.speed import models
@@ -42,7 +41,7 @@ class Site:
 
     def model(self, number=0):
         path = self.folder / f"model{number}.onnx"
-        models.copy(self.load.model, path, self.load.period)
+        models.copy(self.load.model, path, self.load.period_of(number))
         return str(path)
 
     def job(self, **more):
@@ -76,17 +75,15 @@ def plantwatch(site):
 def seed(site, choose_start):
     """Leave a checkpoint with full windows, as of a start that is chosen last, since all this takes a while."""
     load, setup = site.load, Setup.load(site.folder / "plant.toml")
-    plan, steps = setup.plan(), load.manifest.window
-    order = [number for first in range(load.models) for number in range(first, load.assets, load.models)]
-    lateness, then = plan.batches[0].lateness, (time.time_ns() // load.period - steps) * load.period
-    engine, channels = Engine(plan.circuit, then + lateness), np.arange(len(plan.circuit.keys))
-    for step in range(steps):
-        then += load.period
-        engine.feed(Samples.of(channels, then, then, load.row(step - steps)[order].ravel(), Status.GOOD))
-    list(engine.run(then + lateness))
+    plan, rings = setup.plan(), []
+    for runner in Engine(plan.circuit, 0).runners.values():
+        assets = np.array([int(name.removeprefix("unit")) for name in runner.batch.assets])
+        rings.append(ring := runner.save_ring())
+        ring.columns["values"][:] = load.windows(assets).swapaxes(1, 2).reshape(-1, load.manifest.window)
+        ring.columns["reasons"][:] = 0
     start = choose_start()
-    kept = [each._replace(time=start) for each in engine.snapshot() if each.name.startswith("ring/")]
-    write_checkpoint(setup.state_dir, plan, Engine(plan.circuit, start + lateness, kept))
+    engine = Engine(plan.circuit, start + plan.batches[0].lateness, [each._replace(time=start) for each in rings])
+    write_checkpoint(setup.state_dir, plan, engine)
     return start
 
 
@@ -133,7 +130,7 @@ def bare(site):
 
 
 def first_windows(load):
-    return load.windows(np.arange(load.assets), np.zeros(load.assets, int)).astype(np.float32)
+    return load.windows(np.arange(load.assets)).astype(np.float32)
 
 
 @cache

@@ -21,7 +21,6 @@ from tests.support.mosquitto import Mosquitto
 from tests.support.opcua import Plant
 
 CORES = sorted(os.sched_getaffinity(0))  # the last is the subject's, and the plant has the others
-SETTLE = 2  # seconds of traffic before the measured ones
 _FORK = multiprocessing.get_context("fork")
 _READY = {subjects.node_red: "Connected to broker"}  # the others say "ready"
 
@@ -75,7 +74,7 @@ def trial(subject, load):
 def measure(subject, run):
     """The measured seconds are whole periods, and lie between ticks."""
     load = run.site.load
-    began = run.start / SECOND + SETTLE + 0.4
+    began = run.start / SECOND + load.settle + 0.4
     _sleep_until(began - 0.5)
     run.get("/metrics")  # the first scrape prepares what later ones use
     _sleep_until(began)
@@ -87,7 +86,7 @@ def measure(subject, run):
     _sleep_until(began + load.seconds)
     cpu, seconds, mb = run.cpu() - cpu, time.time() - began, run.peak_mb()
     time.sleep(1)  # for the last results
-    first = SETTLE * SECOND // load.period
+    first = load.settle * SECOND // load.period
     found = audit(run.heard, load, run.start, range(first, first + load.seconds * SECOND // load.period))
     return Trial(cpu / seconds * load.seconds / max(found.right, 1) * 1e6, cpu / seconds, mb, found, run.log)
 
@@ -100,7 +99,7 @@ def running(subject, load, seconds=None):
     for patience in 1, 2, 4, 8:
         with ExitStack() as stack:
             try:
-                run = _start(stack, subject, load, lead * patience, SETTLE + (seconds or load.seconds) + 2)
+                run = _start(stack, subject, load, lead * patience, load.settle + (seconds or load.seconds) + 2)
             except TooLate:
                 continue
             yield run

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from plantwatch.engine.core import Engine
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import FIRST, Samples, Status
+from plantwatch.engine.log import FIRST, Samples
+from plantwatch.values.quality import Status
 from tests.support.timeline import Sum, Timeline, ns
 
 PERIOD, LATENESS, WINDOW, END = 10, 5, 3, 400

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import Status
 from plantwatch.engine.stage import Outcome, Stage
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from tests.support.timeline import Sum, Timeline, ns
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import FIRST, Status
+from plantwatch.engine.log import FIRST
+from plantwatch.values.quality import Status
 from plantwatch.values.times import format_time
 from tests.support.timeline import EPOCH, Sum, Timeline, ns
 

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from plantwatch.state.journal import journal_files
+from plantwatch.values.times import SECOND
 from tests.daemon.runtime.test_service import PERIOD, config, good, next_result, sending
 from tests.support import wait_for
 from tests.support.daemon import rigged
@@ -125,3 +126,37 @@ def test_five_times_the_input_that_we_can_handle(tmp_path, broker):
     for result in filter(good, heard.results()):
         age = datetime.fromisoformat(result["time"]).timestamp() - start - result["values"]["now"]
         assert age < 1 + 1.5  # max_age, and the most by which a backlog's samples are dated too late
+
+
+# The model with a gain of 2 takes as long as the file `delay` says.
+DAWDLING = """
+from plantwatch.monitors.bundle import Bundle
+run = Bundle.run_raw
+
+def dawdle(bundle, *given):
+    if (folder / "delay").exists() and run(bundle, given[0] * 0 + 1, given[1])[0][0, 0] == 2:
+        time.sleep(float((folder / "delay").read_text()))
+    return run(bundle, *given)
+
+Bundle.run_raw = dawdle
+"""
+
+
+@pytest.mark.parametrize("delay", [0.3, 999])
+def test_a_slow_model_leaves_the_batch_that_it_shares(tmp_path, broker, delay):
+    summing_model(tmp_path / "slow.onnx", window=3, period=PERIOD, gain=2)
+    slow_block = config(broker, ["y"]).partition("[[assets]]")[2].replace("sum.onnx", "slow.onnx")
+    heard = broker.subscribe("plantwatch/x/sum")
+    with sending(broker), rigged(tmp_path, f"{config(broker)}[[assets]]{slow_block}", DAWDLING) as daemon:
+        wait_for(lambda: daemon.metric("plantwatch_value", asset="y", output="now") == 4)
+        (tmp_path / "new").write_text(str(delay))
+        (tmp_path / "new").replace(tmp_path / "delay")
+        wait_for(lambda: "will run apart" in daemon.log)
+
+        def ten_ticks_in_a_row():
+            times = [datetime.fromisoformat(each["time"]) for each in heard.results()[start:][-10:] if each["values"]]
+            return len(times) == 10 and (times[-1] - times[0]).total_seconds() == 9 * PERIOD / SECOND
+
+        start = len(heard.results())
+        wait_for(ten_ticks_in_a_row)
+        assert daemon.metric("plantwatch_skipped_ticks_total") > 0

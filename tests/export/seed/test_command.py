@@ -8,12 +8,13 @@ import pytest
 
 from plantwatch.engine.core import Engine
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import Samples, Status
+from plantwatch.engine.log import Samples
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import Journal, journal_files, locked, write_checkpoint
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch.values.times import HOUR, MINUTE
 from plantwatch_export import read_frame, replay_frame
 from plantwatch_export.history import ReadOptions

@@ -2,13 +2,14 @@
 
 import math
 
-from plantwatch.engine.settings import Signal
+from plantwatch.engine.intake import is_sentinel
+from plantwatch.engine.settings import LARGEST, Signal
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import MINUTE, format_time
 
 
 def check_value(value: float, signal: Signal) -> float:
-    if not math.isfinite(value) or abs(value) > 1e30 or value in signal.sentinels:
+    if not math.isfinite(value) or abs(value) > LARGEST or (signal.sentinels and is_sentinel(value, signal.sentinels)):
         raise UserError(f"{value:g} is not a measured value")
     if signal.range and not signal.range[0] <= value <= signal.range[1]:
         raise UserError(f"{value:g} is outside the signal's range {list(signal.range)}")

@@ -10,9 +10,10 @@ from zoneinfo import ZoneInfo
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.lab.checks import check_value
 from plantwatch.connectors.lab.layout import Layout, header_score, heading_of, joined, listed
+from plantwatch.engine.intake import is_sentinel
 from plantwatch.engine.log import LabResult
-from plantwatch.values.cells import WITHDRAWN, Ambiguous, Spelling
-from plantwatch.values.errors import UserError, at
+from plantwatch.values.cells import WITHDRAWN, Spelling
+from plantwatch.values.errors import Ambiguous, UserError, at
 from plantwatch.values.table import key, read_table
 from plantwatch.values.units import conversion, convertible
 
@@ -52,8 +53,8 @@ def read_lab_file(
                 'has no "reported_time" column, so it does not say when each result became known; '
                 'add one, or state how long results take, as in lab_delay = "4h" (--lab-delay 4h)'
             )
-        spelling = layout.spelling(timezone, day_first)
-        notices = []
+        spelling, assumed = layout.spelling(timezone, day_first)
+        notices = [] if live else [f"{path}: {each}" for each in assumed]  # live, a notice counts as a fault
         if timezone is None and not live:
             spelling = replace(spelling, zone=UTC)
             if any(_lacks_zone(spelling, joined(row, layout.sampled)) for _, row in table.rows):
@@ -108,7 +109,9 @@ def _value(text: str, unit: str | None, binding: Binding, spelling: Spelling) ->
         raise Ambiguous(f'{binding.name} is in "{unit}", but its signal is in "{own}"; make the two agree')
     scale, offset = conversion(unit, own) if unit and own and convertible(unit, own) else (1.0, 0.0)
     value = spelling.number(text, own if (scale, offset) == (1, 0) else unit)
-    return check_value(value * scale + offset, binding.signal)
+    if not is_sentinel(value, binding.signal.sentinels):  # which is the same number in any unit
+        value = value * scale + offset
+    return check_value(value, binding.signal)
 
 
 def _lacks_zone(spelling: Spelling, text: str) -> bool:

@@ -5,8 +5,9 @@ from zoneinfo import ZoneInfo
 
 from plantwatch.config.bindings import Binding
 from plantwatch.engine.settings import for_asset
-from plantwatch.values.cells import Spelling, find_day_first, find_decimal
+from plantwatch.values.cells import Spelling
 from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.numbers import proven_marks
 from plantwatch.values.table import Sheet, key, split_unit
 
 SAMPLE_TIME = (
@@ -45,14 +46,17 @@ class Layout:
             raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
         self.values = sorted({index for columns in self.columns.values() for index in columns})
 
-    def spelling(self, zone: ZoneInfo | None, day_first: bool | None) -> Spelling:
-        rows = [row for _, row in self.table.rows]
-        if day_first is None:
-            day_first = find_day_first(joined(row, part) for row in rows for part in (self.sampled, self.reported))
-        decimal = find_decimal(row[index] for row in rows for index in self.values) if self.table.separator else "."
-        if decimal is None and self.table.separator == ";":
-            decimal = "," if any("," in row[index] for row in rows for index in self.values) else None
-        return Spelling(zone, day_first, decimal)
+    def spelling(self, zone: ZoneInfo | None, day_first: bool | None) -> tuple[Spelling, list[str]]:
+        """How the file writes its times and numbers, and what had to be assumed."""
+        numbers = [row[index] for _, row in self.table.rows for index in self.values]
+        marks = proven_marks(numbers) if self.table.separator else {"."}
+        decimal = marks.pop() if len(marks) == 1 else None
+        if decimal is None and self.table.separator == ";" and any("," in each for each in numbers):
+            decimal = ","
+        parts = [part for part in (self.sampled, self.reported) if part]
+        times = [joined(row, part) for _, row in self.table.rows for part in parts]
+        lines = [line for line, _ in self.table.rows for _ in parts]
+        return Spelling(zone, day_first, decimal).with_dates(times, lines)
 
     def cells(self, row: list[str]) -> Iterator[tuple[Binding, str, str | None]]:
         """A row's values as (whose, text, unit). A blank is given only where the row holds nothing but its times."""

@@ -50,6 +50,8 @@ def read_record(
             stated = record.get("reported_time")
             reported = now if stated is None else min(spelling.time(str(stated)), now)
             number = None
+            if type(value) is bool:  # more likely "passed" than a measured 1
+                raise UserError(f"{str(value).lower()} is not a number")
             if not (withdrawn or value is None or str(value).lower() in WITHDRAWN):
                 number = value if type(value) is float else spelling.number(str(value), each.signal.unit)
                 check_value(number, each.signal)

@@ -15,9 +15,9 @@ from plantwatch.connectors.mqtt.payloads import MAX_BYTES
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.mqtt.topics import check_topic
-from plantwatch.connectors.mqtt.values import number
 from plantwatch.values.config_lines import quote, signal_line
 from plantwatch.values.errors import UserError
+from plantwatch.values.numbers import number
 
 MAX_TAGS = 100_000
 MAX_DEPTH = 8

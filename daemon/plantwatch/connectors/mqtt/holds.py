@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.connectors.source import Inbox
-from plantwatch.engine.log import Status
+from plantwatch.values.quality import Status
 
 
 class Holds:

@@ -13,9 +13,11 @@ from typing import Any
 
 from plantwatch.connectors.mqtt.connection import Malformed
 from plantwatch.connectors.mqtt.documents import MISSING, descend, find, parse
-from plantwatch.connectors.mqtt.values import QualityCodes, number, source_time, status
+from plantwatch.connectors.mqtt.times import source_time
 from plantwatch.values.config_lines import printable
 from plantwatch.values.errors import suggest
+from plantwatch.values.numbers import number
+from plantwatch.values.quality import QualityCodes, status
 
 MAX_BYTES = 4 << 20
 _NONE: Set[int] = frozenset()

@@ -22,11 +22,11 @@ from plantwatch.connectors.mqtt.payloads import AddRow, Reader, Shape, Unmatched
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.mqtt.topics import Filters, check_topic, has_wildcard
-from plantwatch.connectors.mqtt.values import QualityCodes
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import FIRST
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import QualityCodes
 from plantwatch.values.times import NEVER, SECOND, MaxAge
 
 REVIEW = 0.25  # seconds between looks at the heartbeats

@@ -1,6 +1,8 @@
 """A buffered socket for paho, which makes four system calls to read a message and one to write each packet.
 
-paho talks through whatever its TLS context makes of the connection, so that is where the buffer goes in.
+paho talks through whatever its TLS context makes of the connection, so that is where the buffer goes in, for plain
+TCP too. That is not what the hook is for, so paho's version is pinned. No other public way in exists, and without the
+buffer a result costs about a seventh more.
 """
 
 import io

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.connectors.source import Inbox
-from plantwatch.engine.log import FIRST, Status
+from plantwatch.engine.log import FIRST
+from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER
 
 Indexes = NDArray[np.intp]

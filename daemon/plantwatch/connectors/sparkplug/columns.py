@@ -1,7 +1,10 @@
 """The metrics of many Sparkplug payloads as columns, with no Python object for each field.
 
 Protobuf reads messages laid end to end as one, and a field that is declared to repeat collects all their values. With a
-marked metric after each real one, a value belongs to the metric that has as many marks before it.
+marked metric after each real one, a value belongs to the metric that has as many marks before it. The mark is
+random, so that no publisher can keep sending it; a batch that holds it is read again with another.
+
+Reading metric by metric is the plain way, but makes a result a fifth dearer. So this stays, and protobuf is pinned.
 """
 
 import math
@@ -13,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.connectors.mqtt.connection import Malformed
-from plantwatch.connectors.mqtt.values import number
 from plantwatch.connectors.sparkplug import spb
+from plantwatch.values.numbers import number
 
 Column = tuple[NDArray[np.intp], NDArray[Any]]  # the metrics that have a field, and its value in each
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.connectors.mqtt.connection import Malformed
-from plantwatch.connectors.mqtt.values import LATEST
+from plantwatch.connectors.mqtt.times import LATEST
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.connectors.sparkplug.columns import Columns
 from plantwatch.engine.log import FIRST, Samples, join, take

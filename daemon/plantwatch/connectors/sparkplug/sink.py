@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from msgspec.structs import astuple
 from paho.mqtt.client import MQTTMessage
 
 from plantwatch.config.bindings import Binding
@@ -19,7 +18,7 @@ from plantwatch.connectors.mqtt.settings import BrokerSinkSettings
 from plantwatch.connectors.source import SourceSettings
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.connectors.sparkplug.spb import Type
-from plantwatch.engine.results import Results
+from plantwatch.engine.results import Results, shorten
 from plantwatch.engine.task import Batch
 from plantwatch.state.outbox import Message
 from plantwatch.values.times import MILLISECOND
@@ -215,8 +214,7 @@ def _rows(results: Results, metrics: int, now: int) -> Iterator[_Row]:
     batch, time = results.batch, int(results.times[0]) or now
     columns: list[Any] = []
     for field in batch.fields if results.values else ():
-        column = results.column(field)
-        columns += zip(*map(astuple, column), strict=True) if field.keys else [column]
+        columns += shorten(results.values[field.name][0].T).tolist() if field.keys else [results.column(field)]
     verdicts = results.verdicts[0].tolist()
     explained = {verdict: results.explain(verdict) for verdict in set(verdicts)}
     valid_until = (time + batch.valid_for) // MILLISECOND

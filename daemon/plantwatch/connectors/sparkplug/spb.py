@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from plantwatch.connectors.mqtt.connection import Malformed
 from plantwatch.connectors.mqtt.topics import check_topic
-from plantwatch.connectors.mqtt.values import status
 from plantwatch.values.errors import UserError
 from plantwatch.values.protobuf import message_types
+from plantwatch.values.quality import status
 
 NAMESPACE = "spBv1.0"
 REBIRTH = "Node Control/Rebirth"

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.monitors.stages.label.head import UNKNOWN
 from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.text import fold, tidy
 from plantwatch.values.times import format_time
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.history import parse_times, read_table
-from plantwatch_export.history.names import fold, match_name, tidy
+from plantwatch_export.history.names import match_name
 from plantwatch_export.recipes.recipe import Recipe
 
 MOST_LABELS = 100

@@ -15,11 +15,11 @@ from plantwatch.engine.settings import Monitor
 from plantwatch.monitors.stages.label.head import Head
 from plantwatch.monitors.tasks.classify import Classify, Details
 from plantwatch.values.errors import UserError, suggest
+from plantwatch.values.text import fold
 from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.fitting.dataset import Dataset, Part
 from plantwatch_export.fitting.examples import Examples, Targets
 from plantwatch_export.fitting.model import Model, Scaling
-from plantwatch_export.history.names import fold
 from plantwatch_export.learners.base import Judgement, Learner, plain_loss
 from plantwatch_export.learners.classify.envelope import Summaries, fit_envelope
 from plantwatch_export.learners.classify.graph import LevelsAndTrends, Probabilities, calibrate

@@ -11,9 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.label.head import UNKNOWN
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.text import fold
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.examples import Examples, Targets
-from plantwatch_export.history.names import fold
 
 COMPARED = 5000  # windows
 

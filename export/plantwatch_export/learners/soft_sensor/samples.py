@@ -12,7 +12,7 @@ from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.labs import read_lab
 from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
-from plantwatch_export.playing.player import in_own_unit, passes
+from plantwatch_export.playing.player import in_own_unit, measured
 
 SLIP = 8  # robust standard deviations from its neighbours, beyond which a lone lab value is taken for a typing slip
 
@@ -74,9 +74,8 @@ def _read_column(recipe: SoftSensorRecipe, data: Dataset, run: int) -> tuple[NDA
         raise UserError(f'target: the history has no "{column}", and no "lab" file is named; {suggest(column, tags)}')
     if tag.labels:
         raise UserError(f'target: "{column}" holds text, not numbers; for labels, use task = "classify"')
-    tag = in_own_unit(tag, recipe.target, signal, data.notices)
-    good = passes(tag.value, signal)
-    times, values = tag.time[good], tag.value[good]
+    tag = measured(in_own_unit(tag, recipe.target, signal, data.notices), signal)
+    times, values = tag.time, tag.value
     if run == 0 and len(values) > 20 and np.mean(np.diff(values) == 0) > 0.8:
         data.notices.append(
             f'"{column}" mostly repeats its last value. If the historian holds a lab result until the next, the model '

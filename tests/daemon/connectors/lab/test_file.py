@@ -100,8 +100,8 @@ def test_a_bad_row_is_named_and_the_rest_are_read(read, row, notice):
     ("text", "options", "message"),
     [
         ("sample_time,carbon\n2026-03-02T07:00Z,1\n", {"lab_delay": None}, "lab_delay"),
-        ("sample_time,carbon\n02/03/2026 07:00,1\n", {}, 'line 2: .* set "day_first"'),
-        ("sample_time,carbon\n13/03/2026,1\n03/14/2026,1\n", {}, "some dates are day first"),
+        ("sample_time,carbon\n02/03/2026 07:00,1\n", {}, 'line 2 .* set "day_first"'),
+        ("sample_time,carbon\n13/03/2026,1\n03/14/2026,1\n", {}, "line 2 has the day first"),
         ('sample_time,carbon\n2026-03-02,"1,250"\n', {}, "decimal or a thousands comma"),
         ("sample_time,carbon\n2026-03-02 07:00,1\n", {"live": True}, "has no time zone"),
         ("sample_time,carbn\n2026-03-02,1\n", {}, 'did you mean "carbn"'),

@@ -17,11 +17,12 @@ from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.sink import SinkSettings
 from plantwatch.connectors.source import Inbox, SourceSettings
 from plantwatch.engine.fields import Field
-from plantwatch.engine.log import FIRST, Status
+from plantwatch.engine.log import FIRST
 from plantwatch.engine.quality import Reason, verdict
 from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Signal
 from plantwatch.engine.task import Batch
+from plantwatch.values.quality import Status
 from plantwatch.values.settings import convert
 from plantwatch.values.times import SECOND
 from tests.support import need, until, wait_for

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from plantwatch.connectors.mqtt.connection import Malformed
 from plantwatch.connectors.mqtt.payloads import MAX_BYTES, Reader, Shape
-from plantwatch.connectors.mqtt.values import LATEST, source_time, status
-from plantwatch.engine.log import Status
+from plantwatch.connectors.mqtt.times import LATEST, source_time
+from plantwatch.values.quality import Status, status
 from plantwatch.values.times import HOUR, SECOND
 
 T = 1_798_884_000 * SECOND  # 2027-01-02T10:00:00Z
@@ -53,7 +53,7 @@ def test_bare_number(payload):
     assert read(payload, None) == [(0, 12.5, 0, 0)]
 
 
-@pytest.mark.parametrize("payload", [b"Bad", b"12,5", b"1_0"])
+@pytest.mark.parametrize("payload", [b"Bad", b"1,250", b"1_0"])
 def test_text_on_a_bare_topic_is_a_bad_sample_and_is_counted(payload):
     rows = []
     with pytest.raises(Malformed, match="not a number"):

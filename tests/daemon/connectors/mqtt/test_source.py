@@ -6,8 +6,8 @@ import pytest
 from paho.mqtt.client import MQTTMessage
 
 from plantwatch.connectors.mqtt.connection import Malformed
-from plantwatch.engine.log import Status
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND, SECOND
 from tests.daemon.connectors.mqtt.rigs import Heard, source
 from tests.support import until

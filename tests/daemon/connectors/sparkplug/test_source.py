@@ -4,8 +4,9 @@ import pytest
 
 from plantwatch.connectors.mqtt.connection import Malformed
 from plantwatch.connectors.sparkplug import spb
-from plantwatch.engine.log import FIRST, Status
+from plantwatch.engine.log import FIRST
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND
 from tests.daemon.connectors.mqtt.rigs import Heard, npm_peer, source
 from tests.support import until

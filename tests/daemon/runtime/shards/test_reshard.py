@@ -12,7 +12,7 @@ from plantwatch.cli.reshard import reshard_command
 from plantwatch.config.bindings import bindings_by_source
 from plantwatch.config.shard import Shard
 from plantwatch.engine.core import Engine
-from plantwatch.engine.log import LabResult, Samples, Status
+from plantwatch.engine.log import LabResult, Samples
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import check_layout, claim
 from plantwatch.state.journal import journal_files, locked, write_checkpoint
@@ -20,6 +20,7 @@ from plantwatch.state.lab import LabStore
 from plantwatch.state.outbox import Outbox
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import Status
 from plantwatch.values.times import HOUR, MINUTE
 from tests.support.models import summing_model
 
