@@ -13,6 +13,7 @@ import typer
 
 from plantwatch.config.assets import check_name
 from plantwatch.runtime.logs import set_up_logging
+from plantwatch.runtime.loop import run_async
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.settings import split_address
@@ -92,7 +93,7 @@ def simulate_command(
             await asyncio.sleep(1)  # for subscribers to fetch the last values
 
     set_up_logging(level=logging.WARNING)
-    asyncio.run(run())
+    run_async(run())
 
 
 def signals_of(plant: str, frame: pd.DataFrame) -> History:

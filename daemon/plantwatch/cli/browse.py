@@ -1,10 +1,10 @@
 """`plantwatch browse`: what a server or broker has to offer, as lines for a config."""
 
-import asyncio
 from typing import Annotated, Any
 
 import typer
 
+from plantwatch.runtime.loop import run_async
 from plantwatch.values import settings
 from plantwatch.values.config_lines import signal_line
 from plantwatch.values.errors import UserError
@@ -45,10 +45,10 @@ def browse_command(
         security = security or ("sign_and_encrypt" if username or user_certificate or policy else "none")
         table |= {"security": security, "policy": policy, "certificates": certificates, "allow_expired": allow_expired}
         table |= {"user_certificate": user_certificate, "user_key": user_key}
-        lines = asyncio.run(_browse_server(table, under, source or "dcs"))
+        lines = run_async(_browse_server(table, under, source or "dcs"))
     elif scheme in ("mqtt", "mqtts", "tcp", "ssl"):
         table |= {"ca": ca, "certificate": certificate, "private_key": private_key}
-        lines = asyncio.run(_browse_broker(table, topic, seconds, source or "broker"))
+        lines = run_async(_browse_broker(table, topic, seconds, source or "broker"))
     else:
         raise UserError("the address must begin with opc.tcp://, mqtt:// or mqtts://")
     print("\n".join(lines))

@@ -1,6 +1,5 @@
 """`plantwatch cert`: make our OPC UA certificate, and show or trust a peer's."""
 
-import asyncio
 import re
 import socket
 import sys
@@ -11,6 +10,7 @@ import typer
 from cryptography import x509
 
 from plantwatch.connectors.opcua import certificates, session
+from plantwatch.runtime.loop import run_async
 from plantwatch.values.config_lines import printable
 from plantwatch.values.errors import UserError
 
@@ -76,7 +76,7 @@ def _fetch(peer: str) -> list[x509.Certificate]:
         return [certificates.read_certificate(Path(peer))]
     login = session.Login(url=peer)
     try:
-        offered = asyncio.run(session.endpoints(peer, login.timeout))
+        offered = run_async(session.endpoints(peer, login.timeout))
     except session.FAILURES as error:
         raise UserError(session.explain(error, login)) from None
     _line("security", session.describe_offers(offered))

@@ -22,6 +22,7 @@ from plantwatch.engine.quality import Reason, reason_of
 from plantwatch.engine.task import Task
 from plantwatch.engine.window import allowed_range
 from plantwatch.runtime.logs import set_up_logging
+from plantwatch.runtime.loop import run_async
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import at
@@ -58,8 +59,7 @@ def check_command(
         with at("--wait"):
             limit = Duration.parse(f"{wait}s" if wait[-1:].isdigit() else wait)
         listener = _Listener(setup, plan, clock)
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(listener.listen(limit))
+        run_async(listener.listen(limit))
         signals_good, sources_good = listener.show_signals(console), listener.show_sources(console)
         if not (signals_good and sources_good):
             raise typer.Exit(1)

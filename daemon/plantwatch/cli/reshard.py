@@ -1,6 +1,5 @@
 """`plantwatch reshard`: move the state folders' contents to suit another number of shards."""
 
-import asyncio
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated
 import typer
 
 from plantwatch.config.shard import MAX_SHARDS
+from plantwatch.runtime.loop import run_async
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards import sessions
 from plantwatch.runtime.shards.folders import Folder, assets_of, check_whole, find, finish, move
@@ -48,7 +48,7 @@ def reshard_command(
                 check_whole(holders, shards)
             _reshard(whole, folders, holders, shards, offline)
         if not offline:
-            asyncio.run(sessions.end(whole, [each for each in folders if _is_gone(each, shards)]))
+            run_async(sessions.end(whole, [each for each in folders if _is_gone(each, shards)]))
     print(f"The state is ready for {describe(shards)}.")
 
 
@@ -57,7 +57,7 @@ def _reshard(whole: Setup, folders: list[Folder], holders: list[Folder], shards:
     new = {each: each.setup(whole, shards) for each in folders if each.wanted}
     homes = {asset: each.path for each, setup in reversed([*old.items(), *new.items()]) for asset in assets_of(setup)}
     if not offline:
-        asyncio.run(sessions.hand_over(whole, old, new, homes))
+        run_async(sessions.hand_over(whole, old, new, homes))
 
     def stage() -> None:
         deal_windows({each.path: old[each] for each in old}, {each.incoming: new[each] for each in new})

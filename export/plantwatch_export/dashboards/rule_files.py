@@ -9,6 +9,7 @@ from plantwatch_export.dashboards.promql import fingerprint, select
 from plantwatch_export.dashboards.rules import Rule
 
 INTERVAL = "10s"
+TITLE_BYTES = 160  # with the id after it, within the 190 beyond which Grafana does not start
 
 
 def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def grafana_rules(rules: Sequence[Rule], earlier: set[str]) -> dict[str, Any]:
     """`earlier` are the uids of an earlier file's rules, which Grafana keeps until it is told to delete them."""
     listed = [
         _grafana_rule(
-            f"{rule.title[:160]} ({rule.id[:6]})" if rule.id else rule.title,  # titles must differ
+            _title(rule),
             rule.id or rule.name,
             f"max without (alertname, alertstate, rule, severity) ({rule.firing})",
             rule.severity,
@@ -47,6 +48,11 @@ def grafana_rules(rules: Sequence[Rule], earlier: set[str]) -> dict[str, Any]:
         "groups": [{"orgId": 1, "name": "plantwatch", "folder": FOLDER, "interval": INTERVAL, "rules": listed}],
         "deleteRules": [{"orgId": 1, "uid": uid} for uid in sorted(earlier - {rule["uid"] for rule in listed})],
     }
+
+
+def _title(rule: Rule) -> str:
+    title = rule.title.encode()[:TITLE_BYTES].decode(errors="ignore")  # drops a letter that was cut in two
+    return f"{title} ({rule.id[:6]})" if rule.id else title  # titles must differ
 
 
 def _grafana_rule(title: str, key: str, query: str, severity: str, summary: str) -> dict[str, Any]:

@@ -97,6 +97,18 @@ def test_grafanas_rules_have_what_provisioning_requires():
         assert_kept(condition["model"], through(expr.TypeThreshold, condition["model"]))
 
 
+@pytest.mark.parametrize("monitor", ["Температура подшипника насоса " * 4, "x" + "泵" * 70], ids=["russian", "chinese"])
+def test_a_rules_title_fits_grafanas_190_bytes(tmp_path, monitor):
+    summing_model(tmp_path / "m.onnx")
+    table = '{ model = "m.onnx", alerts = [{ output = "now", above = 1 }, { output = "now", above = 2 }] }'
+    config = tmp_path / "plant.toml"
+    config.write_text(f'[[assets]]\nnames = ["x"]\nsignals.a = {{}}\nmonitors."{monitor.strip()}" = {table}')
+    dashboards_command(config, tmp_path)
+    titles = [rule["title"] for rule in alerting(tmp_path)["groups"][0]["rules"]]
+    assert sum(monitor[:40] in title for title in set(titles)) == 2
+    assert max(len(title.encode()) for title in titles) <= 190
+
+
 def test_only_our_own_files_are_replaced_and_removed(tmp_path):
     def write(monitor):
         table = '{ model = "m.onnx", alerts = [{ output = "now", above = 1 }] }'
