@@ -12,11 +12,12 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from plantwatch.engine.fields import Input
+from plantwatch.monitors.upgrade import upgrade
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
 from plantwatch.values.protobuf import message_types
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "plantwatch"
 MAX_BYTES = 2**30
 
@@ -140,8 +141,8 @@ def _read_manifest(metadata: dict[str, str]) -> Manifest:
         table = msgspec.json.decode(metadata[METADATA_KEY], type=dict)
         if table.get("format", 0) > FORMAT:
             raise UserError(f"has bundle format {table['format']}, newer than this plantwatch reads; upgrade it")
-        manifest = msgspec.convert(table, Manifest)
-    except (msgspec.DecodeError, TypeError) as error:
+        manifest = msgspec.convert(upgrade(table), Manifest)
+    except (ValueError, TypeError, AttributeError) as error:
         raise UserError(f"has a damaged manifest: {error}") from None
     if min(manifest.period, manifest.window, len(manifest.inputs)) < 1:
         raise UserError("has a damaged manifest: no period, window or inputs")

@@ -15,6 +15,7 @@ from plantwatch.engine.settings import Monitor
 from plantwatch.monitors import bundle
 from plantwatch.monitors.bundle import Bundle, Manifest
 from plantwatch.monitors.tasks import TASKS
+from plantwatch.monitors.upgrade import are_probabilities
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.settings import lookup
 from plantwatch.values.times import Period
@@ -86,6 +87,8 @@ def wrap(path: Path, manifest: Manifest) -> bytes:
         raise UserError(f"does not run on such windows, with these outputs: {error}") from None
     if manifest.task == "forecast":
         manifest = replace(manifest, details={"horizon": result.shape[2]})
+    if manifest.task == "classify" and not are_probabilities(result):
+        manifest = replace(manifest, details={"scores": "logits"})
     data = bundle.pack(graph, manifest, examples)
     lookup(TASKS, "task", manifest.task)(Bundle(data), Monitor(model=path))  # as the daemon will
     return data

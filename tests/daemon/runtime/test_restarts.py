@@ -61,7 +61,10 @@ class Box:
     def __init__(self, folder, monkeypatch):
         folder.mkdir()
         (folder / "plant.toml").write_text(CONFIG)
-        labels = Manifest(task="classify", inputs=(Input("p"),), period=HOUR, window=1, labels=("off", "on"))
+        logits = {"scores": "logits"}
+        labels = Manifest(
+            task="classify", inputs=(Input("p"),), period=HOUR, window=1, labels=("off", "on"), details=logits
+        )
         bundle.save(folder / "state.onnx", bundle.pack(linear_graph([[[-9, 9]]]), labels, np.ones((2, 1, 1))))
         correction = Correction(
             gain=0.5, memory=99 * DAY, reach=None, gate=9, limit=9, spread=1, interval=1, max_age=99 * DAY, keep=DAY

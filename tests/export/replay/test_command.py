@@ -39,7 +39,14 @@ model = "{model}"
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     summing_model(tmp_path / "sum.onnx", window=2)
-    manifest = Manifest(task="classify", inputs=(Input("a"),), period=SECOND, window=1, labels=("low", "=high"))
+    manifest = Manifest(
+        task="classify",
+        inputs=(Input("a"),),
+        period=SECOND,
+        window=1,
+        labels=("low", "=high"),
+        details={"scores": "logits"},
+    )
     bundle.save(tmp_path / "sign.onnx", bundle.pack(linear_graph([[[-9, 9]]]), manifest, np.ones((2, 1, 1))))
     return tmp_path
 

@@ -41,7 +41,7 @@ def test_a_wrapped_model_publishes_its_most_probable_label():
 
 
 def test_logits_become_probabilities():
-    values = play(classifier(example=[2.0, -1.0]), [[np.log(3), 0], [0.25, 0.75]])
+    values = play(classifier(details={"scores": "logits"}), [[np.log(3), 0], [0.25, 0.75]])
     assert values["probabilities"][:, 0] == pytest.approx([0.75, 1 / (1 + np.exp(0.5))])
 
 

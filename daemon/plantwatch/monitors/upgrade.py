@@ -1,0 +1,31 @@
+"""Manifests of older bundle formats, converted as they are read."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+
+def upgrade(table: dict[str, Any]) -> dict[str, Any]:
+    """The decoded JSON of a manifest, as the present format would hold it."""
+    if table.get("format", 1) == 1 and table.get("task") == "classify":
+        table = _state_scores(table)
+    return table
+
+
+def _state_scores(table: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 did not say what a wrapped classifier's scores are, so its self-test has to show it."""
+    details, labels = table.get("details", {}), table.get("labels")
+    outputs = (table.get("example") or {}).get("outputs")
+    if details.get("heads") or not labels or not outputs:
+        return table
+    stored = msgspec.convert(next(iter(outputs.values())), bytes)
+    if are_probabilities(np.frombuffer(stored, "<f4").reshape(-1, len(labels))):
+        return table
+    return table | {"details": details | {"scores": "logits"}}
+
+
+def are_probabilities(scores: NDArray[Any]) -> bool:
+    """`scores: [n, labels]`. Rounding may leave a probability a little below zero."""
+    return bool((scores >= -1e-4).all() and np.allclose(scores.sum(1), 1, atol=0.01))
