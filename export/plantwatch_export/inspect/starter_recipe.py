@@ -14,6 +14,8 @@ from plantwatch_export.history.names import match_name, short_name
 from plantwatch_export.history.profile import Profile, TagProfile
 from plantwatch_export.history.types import History, ReadOptions
 from plantwatch_export.inspect import toml
+from plantwatch_export.inspect.starter_window import daily_window, supported_window, usual_window
+from plantwatch_export.inspect.stops import THROUGHPUT, Stop, find_stop
 from plantwatch_export.learners import LEARNERS
 
 _ROUND = [
@@ -23,6 +25,7 @@ _ROUND = [
     DAY,
 ]
 SPARSE = 10  # a tag sampled this many times more slowly than most is more likely a lab value than an input
+LAB_DELAY = 12 * HOUR  # a lab that samples less often than this is no slower to report
 
 
 def starter_recipe(
@@ -49,7 +52,13 @@ def starter_recipe(
     inputs += [target] if target and task == "forecast" else []
     if not inputs:
         raise UserError("no tag is left to be an input; export the signals that the daemon will receive too")
-    window = _window(max(runs, key=lambda run: run.end - run.start), inputs, period)
+    longest = max(runs, key=lambda run: run.end - run.start)
+    window = usual_window(longest, inputs, period)
+    horizon = max(window // 4, 1)
+    if task == "soft_sensor" and target:
+        window = min(window, supported_window(tags[target].good + tags[target].uncertain, len(inputs)))
+    if task == "forecast":
+        window = max(window, daily_window(longest, [target] if target else inputs, period))
 
     called = partial(short_name, headings=tags)  # names end up in results and metrics
 
@@ -58,11 +67,11 @@ def starter_recipe(
         f'task = "{task}"  # for another, or another target, inspect again with --task or --target',
     ]
     if task == "forecast":
-        lines += [f"horizon = {max(window // 4, 1)}  # ticks ahead"]
+        lines += [f"horizon = {horizon}  # ticks ahead"]
     if target:
         lines += [toml.pair("outputs", [called(target)]) if task == "forecast" else toml.pair("target", called(target))]
     if task == "soft_sensor" and target in sparse:
-        delay = format_duration(_round_up(rates[target]))
+        delay = format_duration(min(_round_up(rates[target]), LAB_DELAY))
         lines += [f'lab_delay = "{delay}"  # a cautious guess: how long after its sample is a result known?']
     paths = [toml.relative(file, folder) for file in files]
     given = {"history": paths if len(paths) > 1 else paths[0], "run_column": profile.run_column}
@@ -74,6 +83,10 @@ def starter_recipe(
         "inputs = [",
         *(f"    {toml.value(called(name))}," for name in inputs),
         "]",
+    ]
+    if task != "regimes" and (stop := find_stop(runs, inputs)):  # to that task, a stop is one more regime
+        lines += [_run_when(stop, called(stop.heading), task)]
+    lines += [
         "",
         "[signals]  # max_age is how long a sample counts; add range = [low, high] to catch a broken sensor",
         *(toml.pair(called(name), _signal(tags[name], period)) for name in inputs),
@@ -104,6 +117,14 @@ def _choose_aim(
     return task, guesses[0]
 
 
+def _run_when(stop: Stop, name: str, task: str) -> str:
+    """In force where there is nothing to estimate in a stop and the history shows one; else offered as a comment."""
+    line = toml.pair("run_when", {"signal": name, "above": stop.level})
+    if task == "soft_sensor" and 0 < stop.share < 0.5 and THROUGHPUT.search(stop.heading):
+        return f"{line}  # it looks stopped in {stop.share:.1%} of the samples; if it was not, remove this line"
+    return f"# {line}  # for no results while the unit is stopped, check this line and remove the first #"
+
+
 def _signal(tag: TagProfile, period: int | None) -> dict[str, object]:
     """The keys of an input at this period, or of a target."""
     keys: dict[str, object] = {}
@@ -123,19 +144,3 @@ def _signal(tag: TagProfile, period: int | None) -> dict[str, object]:
 def _round_up(seconds: float) -> int:
     duration = round(seconds * SECOND)
     return next((each for each in _ROUND if each >= duration), -(-duration // DAY) * DAY)
-
-
-def _window(run: History, inputs: list[str], period: int) -> int:
-    """Ticks until the median input's autocorrelation has halved: 15 to 96, and at most a twentieth of the run."""
-    count = (run.end - run.start) // period + 1
-    longest = min(max(count // 20, 2), 96)
-    ticks = run.start + period * np.arange(min(count, 50_000))
-    memories: list[int] = []
-    for tag in (run.tags[name] for name in inputs):
-        tag = tag[np.isfinite(tag.value)]
-        if len(tag.time):
-            values = tag.value[np.maximum(np.searchsorted(tag.time, ticks, side="right") - 1, 0)]
-            power = np.abs(np.fft.rfft(values - values.mean(), 2 * len(values))) ** 2
-            correlation = np.fft.irfft(power)[:longest]
-            memories.append(int(np.append(correlation < correlation[0] / 2, True).argmax()))
-    return min(max(int(np.median(memories or [0])), 15), longest)

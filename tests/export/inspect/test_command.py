@@ -69,7 +69,7 @@ def test_starter_recipe(tmp_path, task, extra):
         (30 * SECOND, "t/h"),
         (30 * SECOND, None),
     ]
-    assert 15 < recipe.window <= 50
+    assert recipe.window == 5 if task == "soft_sensor" else 15 < recipe.window <= 50  # 21 samples support few ticks
     with pytest.raises(UserError, match="exists already"):
         inspect_command(history=[path], recipe=recipe_path)
 
