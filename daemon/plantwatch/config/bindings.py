@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from plantwatch.config.plan import Plan
@@ -46,10 +47,11 @@ class Bindings(Sequence[Binding]):
 
 
 def bindings_by_source(plan: Plan) -> dict[str, tuple[NDArray[np.intp], Bindings]]:
-    """Each source's channels, and the signals that they are."""
+    """Each source's channels, and the signals that they are. One without a unit has that of its monitors."""
     channels, blocks, start = defaultdict(list), defaultdict(list), 0
-    for block in plan.blocks:
-        signals = list(block.signals.items())
+    for block, assumed in zip(plan.blocks, plan.assumed_units, strict=True):
+        with_units = {name: replace(block.signals[name], unit=unit) for name, unit in assumed.items()}
+        signals = list((block.signals | with_units).items())
         grid = start + np.arange(len(block.names) * len(signals)).reshape(-1, len(signals))
         start += grid.size
         for source in dict.fromkeys(signal.source for _, signal in signals) if block.names else ():

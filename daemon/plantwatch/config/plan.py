@@ -28,6 +28,7 @@ GRACE = 4_500 * MILLISECOND  # from the next tick's close to a result's `valid_u
 class Plan:
     blocks: Sequence[Assets]
     circuit: Circuit
+    assumed_units: Sequence[Mapping[str, str]]  # for each block: the units of signals that declare none
 
     @property
     def batches(self) -> list[Batch]:
@@ -89,7 +90,7 @@ def make_plan(
         lab_channels=dict(_lab_channels(wired)),
         wirings=make_batches(monitors, signal_names, grace, apart),
     )
-    return Plan(blocks, circuit)
+    return Plan(blocks, circuit, [block.assumed_units for block in wired])
 
 
 def channel_keys(assets: Sequence[str], signals: Sequence[tuple[str, str]]) -> Keys:

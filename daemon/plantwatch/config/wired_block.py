@@ -15,7 +15,7 @@ from plantwatch.engine.settings import Monitor, RunWhen, Signal
 from plantwatch.engine.task import Task
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.times import DAY, NEVER, SECOND
-from plantwatch.values.units import conversion
+from plantwatch.values.units import contradicts, conversion
 
 MakeTask = Callable[[Monitor, Mapping[str, Signal]], Task]
 
@@ -61,6 +61,7 @@ class WiredBlock:
         """`start` is its first channel, and `place` its key in the user's file."""
         self.settings = settings
         self.monitors: dict[str, WiredMonitor] = {}
+        self.assumed_units: dict[str, str] = {}  # by signal that declares none: the unit that its readers take it in
         self._start, self._place, self._traits, self._make_task = start, place, traits, make_task
         self._number = {name: number for number, name in enumerate(settings.signals)}
         self._intervals: dict[str, int] = {}  # by signal: the time between samples that its readers expect
@@ -154,6 +155,13 @@ class WiredBlock:
         name = monitor.signal_for(wanted.name)
         signal = self.settings.signals[name]
         unit = signal.unit or (self._output(name).unit if signal.monitor else None)
+        if not unit and wanted.unit:
+            assumed = self.assumed_units.setdefault(name, wanted.unit)
+            if assumed != wanted.unit and contradicts(assumed, wanted.unit):
+                raise UserError(
+                    f'{self._place}signals.{name}: one monitor would take it in "{assumed}" and another in '
+                    f'"{wanted.unit}"; say which it is in, such as unit = "{assumed}"'
+                )
         try:
             return Feed(name, *conversion(unit, wanted.unit))
         except UserError as error:

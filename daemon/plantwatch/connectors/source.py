@@ -8,6 +8,7 @@ import numpy as np
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors import SOURCES
+from plantwatch.connectors.announced import unit_conflict
 from plantwatch.connectors.link import Context, Link
 from plantwatch.engine.log import FIRST, LabResult, Samples, join
 from plantwatch.engine.settings import Signal
@@ -68,6 +69,8 @@ class Inbox(Link):
         self.problems: dict[int, str] = {}  # by index: what is wrong with one signal, such as an unknown node
         self.labs: list[LabResult] = []  # append only what is safely stored
         self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
+        self._unit_conflicts: dict[int, str] = {}  # by index
+        self._units_checked = 0  # of the batches
         self._batches: list[Samples] = []
         self._waiting = self._drained = 0
         self._lost = np.zeros(size, bool)
@@ -95,6 +98,23 @@ class Inbox(Link):
         """LINK_DOWN or LINK_UP for some signals, as when one publisher is declared dead."""
         self._append(Samples.of(indexes, 0, self._now() if arrival is None else arrival, np.nan, event))
 
+    def announce_unit(self, index: int, binding: Binding, unit: str | None) -> None:
+        """The unit that the source itself gives a signal, before the values in it. None takes that back.
+
+        While it contradicts the config, the signal's samples are bad and `problems` says why.
+        """
+        conflict = unit_conflict(binding, unit)
+        if conflict == self._unit_conflicts.get(index):
+            return
+        self._refuse_wrong_units()  # what came before is judged by the unit that it came in
+        if conflict:
+            self._unit_conflicts[index] = self.problems[index] = conflict
+            self.count("wrong_unit", conflict)
+            self.add(index, np.nan, 0, Status.BAD | FIRST)  # the value that it holds may be in that unit too
+        else:
+            del self._unit_conflicts[index]
+            self.problems.pop(index, None)
+
     def set_up(self) -> None:
         """The link is proven. On-change signals stay `link_down` until their first value of the session."""
         if not self.up and not self.settings.on_change:
@@ -109,7 +129,7 @@ class Inbox(Link):
     def drain(self) -> Samples | None:
         """What has come since the last call, with the source's indexes for channels."""
         self.flush()
-        self._end_rows()
+        self._refuse_wrong_units()
         last, self._drained = self._drained, self._now()
         if self._waiting >= MAX_WAITING:  # a lost sample must not leave the one before it standing as good
             self._append(Samples.of(np.flatnonzero(self._lost), 0, self._now(), np.nan, Status.BAD | FIRST))
@@ -118,11 +138,21 @@ class Inbox(Link):
             return None
         batch = join(self._batches)
         self._batches, self._waiting = [], 0
+        self._units_checked = 0
         timed = (batch.time > 0) & (self.settings.time == "source")
         untimed = batch.arrival + np.minimum(batch.time, 0)
         # What a source had read but not handled by the last call reaches the engine only now, and its log must say so.
         arrival = np.maximum(batch.arrival, min(last + 1, self._drained))
         return batch._replace(time=np.where(timed, batch.time + self.settings.clock_offset, untimed), arrival=arrival)
+
+    def _refuse_wrong_units(self) -> None:
+        self._end_rows()
+        if self._unit_conflicts:
+            self.problems.update(self._unit_conflicts)  # a source clears its problems with each session
+            for number, batch in enumerate(self._batches[self._units_checked :], self._units_checked):
+                wrong = np.isin(batch.channel, list(self._unit_conflicts))
+                self._batches[number] = batch._replace(value=np.where(wrong, np.nan, batch.value))
+        self._units_checked = len(self._batches)
 
     def _drop(self, indexes: Any) -> None:
         self._lost[indexes] = True

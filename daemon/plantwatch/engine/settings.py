@@ -27,6 +27,7 @@ class Signal(Settings, frozen=True, kw_only=True):
     column: str | None = None
     # How to judge it, in its own unit.
     unit: str | None = None
+    ignore_unit: str | None = None  # one that the source announces by mistake
     range: tuple[float, float] | None = None
     sentinels: tuple[float, ...] = ()
     max_age: MaxAge | None = None

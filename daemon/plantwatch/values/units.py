@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from plantwatch.values.errors import UserError
@@ -30,6 +30,7 @@ _NAMES = (
     "bar barg bara mbar psi psig psia kPa kPag MPa MPag gpm cfm tph rpm ppm ppb kg t lb klb m3 Nm3 h hr min kW kV Hz"
 )
 _IN_CAPITALS = {name.upper(): name for name in _NAMES.split()} | {"AMPS": "A", "PCT": "%"}  # as historians write them
+GAUGE_OR_NOT = ("bar", "psi", "kpa", "mpa")  # exports and devices often drop the g
 _SMALL_POWER = re.compile(r"(?<=[^\W\d]) *\*\* *\(?-?\d\)?(?![\d.])")
 
 
@@ -91,3 +92,30 @@ def conversion(unit: str | None, target: str | None) -> tuple[float, float]:
         raise UserError(f'unit "{unit}" cannot be converted to "{target}"{why}') from None
     # To pint a hertz is a radian a second; to a plant it is a turn.
     return (far - zero) / 1e6 / math.tau ** (angle - their_angle), zero
+
+
+@lru_cache(maxsize=1024)
+def contradicts(announced: str, declared: str) -> bool:
+    """Whether a number in the one unit is another amount in the other. Text that is no known unit says nothing."""
+    theirs, ours = _understood(announced), _understood(declared)
+    if theirs is None or ours is None or {theirs, ours} == {"ppm", "mg/L"}:
+        return False
+    # Devices seldom say whether a pressure is gauge, or a temperature a difference.
+    any_zero = any(each.casefold() in GAUGE_OR_NOT or each.startswith("delta_") for each in (theirs, ours))
+    try:
+        scale, offset = conversion(theirs.removeprefix("delta_"), ours.removeprefix("delta_"))
+    except UserError:
+        return True
+    return not math.isclose(scale, 1, rel_tol=1e-4) or not (any_zero or abs(offset) < 1e-9)
+
+
+def _understood(text: str) -> str | None:
+    """The first spelling of a device's free text that is a known unit."""
+    in_words = re.sub(r"^(?:degrees?|deg|grad|°)(?: |$)", "", text.strip().casefold())
+    if not in_words:  # a bare "deg" may be an angle or any temperature
+        return None
+    for spelling in text.strip(), text.strip().upper(), in_words:
+        with suppress(UserError):
+            if spelling and _parse(spelling):
+                return {"mg/l": "mg/L"}.get(spelling, _plain(spelling))
+    return None
