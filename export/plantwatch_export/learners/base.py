@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,17 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Recipe)
 
 
+class Trouble(NamedTuple):
+    headline: str  # follows the network's name, like "cannot tell leak from normal"
+    advice: str
+
+
+class Coverage(NamedTuple):
+    held: float  # the share of true values inside the interval
+    promised: float
+    samples: int  # independent ones
+
+
 @dataclass(frozen=True)
 class Judgement:
     """What a learner found out about the winner, for the manifest and for the report."""
@@ -36,6 +47,11 @@ class Judgement:
     warnings: Sequence[str] = ()  # shown with the verdict
     # Each finalist's error on the test part as it would be published, where that is not what `Learner.score` measures.
     published: Mapping[str, float] = field(default_factory=dict)
+    # What keeps the verdict from being green, as the learner sees it.
+    troubles: Sequence[Trouble] = ()
+    # By output, as published on the test part: its RMSE over the spread of its true values, and how its interval holds.
+    roughness: Mapping[str, float] = field(default_factory=dict)
+    coverage: Mapping[str, Coverage] = field(default_factory=dict)
 
 
 class Learner(ABC, Generic[R]):
