@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import plantwatch_sims
+from plantwatch.engine.fields import Field
 from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.snapshot import Snapshot
@@ -15,6 +16,7 @@ from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.tasks.classify import Classify
 from plantwatch.values.times import SECOND
 from plantwatch_sims import pwr
+from tests.support.docs import blocks
 from tests.support.stages import Stages
 from tests.support.timeline import Sum, Summing, Timeline, ns
 
@@ -72,3 +74,16 @@ def test_an_accident_keeps_its_label_when_its_model_comes_in_a_new_file():
     assert {new.fields[0].labels[each] for each in after.run(times[300:], windows[300:])["label"].flat} == {
         "loss_of_coolant"
     }
+
+
+def test_the_stage_in_the_manual_works_on_a_task():
+    exec(blocks("architecture", "python")[0], names := {})
+
+    class Peaked(Sum):
+        fields = (*Sum.fields, Field("peak"))
+
+        @classmethod
+        def stages(cls, batch):
+            return [*super().stages(batch), names["Peak"]("now", batch.each(lambda task: 4))]
+
+    assert Timeline(Peaked()).play("1 3 2 5 1").shown(field="f3") == "1 3 3 5?out_of_training_range 5"
