@@ -6,11 +6,14 @@ from typing import Any, Literal
 import msgspec
 
 from plantwatch.values.errors import UserError
+from plantwatch.values.quality import OwnCodes, QualityCodes
 from plantwatch.values.settings import Settings
 from plantwatch.values.times import Duration, MaxAge, Period
 
 Aggregate = Literal["last", "mean"]
 LARGEST = 1e30  # beyond this a number is a sentinel, and might not survive as float32
+_DECODING_KEYS = "records_field", "encoding", "bits", "signed", "scale", "offset"  # each changes the value that is read
+_PAYLOAD_KEYS = *_DECODING_KEYS, "quality_field", "quality_codes", "ignore_fields"
 
 
 class Signal(Settings, frozen=True, kw_only=True):
@@ -19,12 +22,22 @@ class Signal(Settings, frozen=True, kw_only=True):
     topic: str | None = None
     field: str | None = None
     tag: str | None = None
-    time_field: str | None = None
     node: str | None = None
     metric: str | None = None
     monitor: str | None = None
     output: str | None = None
     column: str | None = None
+    # How to read it in an MQTT payload.
+    time_field: str | None = None
+    records_field: str | None = None
+    quality_field: str | None = None
+    quality_codes: QualityCodes | OwnCodes | None = None
+    ignore_fields: tuple[str, ...] = ()
+    encoding: Literal["decimal", "hex"] | None = None
+    bits: tuple[int, int] | None = None  # the lowest and the highest
+    signed: bool = False
+    scale: float = 1.0
+    offset: float = 0.0
     # How to judge it, in its own unit.
     unit: str | None = None
     ignore_unit: str | None = None  # one that the source announces by mistake
@@ -55,7 +68,19 @@ class Signal(Settings, frozen=True, kw_only=True):
     def identity(self) -> str:
         """What makes it this sensor in this unit; stored values are dropped when it changes."""
         parts = self.topic, self.field, self.tag, self.node, self.metric, self.monitor, self.output, self.unit
-        return "\x1f".join(part or "" for part in parts)
+        decoding = [f"{key}={value}" for key, value in self._given(_DECODING_KEYS).items()]
+        return "\x1f".join(part or "" for part in (*parts, *decoding))
+
+    @property
+    def payload_keys(self) -> list[str]:
+        """Those that it sets of the keys that only an MQTT source obeys."""
+        return list(self._given(_PAYLOAD_KEYS))
+
+    def _given(self, keys: tuple[str, ...]) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys if getattr(self, key) != getattr(_DEFAULT_SIGNAL, key)}
+
+
+_DEFAULT_SIGNAL = Signal()
 
 
 def for_asset(template: str, asset: str) -> str:

@@ -126,4 +126,6 @@ def _check_signals(config: Config, block: Assets, place: str) -> None:
         with at(f"{place}signals.{name}"):
             if signal.source not in config.sources:
                 raise UserError(f'there is no source "{signal.source}"; {suggest(signal.source, config.sources)}')
+            if signal.payload_keys and config.sources[signal.source].kind != "mqtt":
+                raise UserError(f'"{signal.payload_keys[0]}" is only for a source of kind "mqtt"')
             config.sources[signal.source].check_signal(signal)

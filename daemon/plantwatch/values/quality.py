@@ -5,9 +5,17 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, Literal
 
+from plantwatch.values.settings import Settings
 from plantwatch.values.text import fold
 
-QualityCodes = Literal["opc_da", "opc_ua"]
+QualityCodes = Literal["opc_da", "opc_ua", "siemens"]
+
+
+class OwnCodes(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The codes or words of a publisher that follows no convention. Any other is bad."""
+
+    good: tuple[bool | int | str, ...]
+    uncertain: tuple[bool | int | str, ...] = ()
 
 
 class Status(IntEnum):
@@ -46,6 +54,10 @@ def read_code(text: str) -> int | None:
 def code_status(code: int, codes: QualityCodes) -> Status:
     if codes == "opc_ua":  # the top two of 32 bits
         return Status(min(code >> 30 & 3, Status.BAD))
+    if codes == "siemens":  # the two bits that PROFIBUS has for a quality
+        return {1: Status.UNCERTAIN, 2: Status.GOOD, 3: Status.GOOD}.get(code, Status.BAD)
+    if code >> 30 == 1:  # Ignition keeps OPC DA's 192 for good, and marks the rest as OPC UA does
+        return Status.UNCERTAIN
     # Codes above 255 are a vendor's own. Sparkplug's 500 is stale, though its low byte would pass for good.
     return Status.GOOD if 192 <= code < 256 else Status.UNCERTAIN if 64 <= code < 128 else Status.BAD
 
@@ -59,6 +71,18 @@ def status(quality: Any, codes: QualityCodes = "opc_da") -> Status:
     if type(quality) is int or (type(quality) is float and quality.is_integer()):
         return code_status(int(quality), codes)
     return Status.BAD
+
+
+def own_status(quality: Any, codes: OwnCodes) -> Status:
+    said = _comparable(quality)
+    if said in map(_comparable, codes.good):
+        return Status.GOOD
+    return Status.UNCERTAIN if said in map(_comparable, codes.uncertain) else Status.BAD
+
+
+def _comparable(quality: Any) -> int | str:
+    code = read_code(str(quality))
+    return fold(str(quality)) if code is None else code
 
 
 @lru_cache(maxsize=1024)
