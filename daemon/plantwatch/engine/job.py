@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.align import Rows
 from plantwatch.engine.arrays import Floats
 from plantwatch.engine.pipeline import Findings, Pipeline
@@ -22,6 +23,7 @@ class Job:
 
     batch: Batch
     pipeline: Pipeline
+    alerts: Alerts
     rows: Rows  # [ticks, assets, inputs], as they entered the ring
     gate: Verdicts  # [ticks, assets], what `run_when` says
     block: Block
@@ -40,7 +42,8 @@ class Job:
             self.error = error
             objections, values = verdict(Reason.MODEL_ERROR), {}
         verdicts = np.where(self.block.usable, np.maximum(self.verdicts, objections), self.verdicts)
-        return Results(self.batch, self.block.times, verdicts, self.progress, values)
+        firing = self.alerts.judge(self.block.times, verdicts, values)
+        return Results(self.batch, self.block.times, verdicts, self.progress, values, firing=firing, inputs=self.rows)
 
     def _with_broken_numbers(self, objections: Verdicts, values: Mapping[str, NDArray[Any]]) -> Verdicts:
         for field in self.batch.fields:

@@ -10,6 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.engine.alerts import Firing
+from plantwatch.engine.align import Rows
 from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD, Reason, Verdicts, blame_of, reason_of
 from plantwatch.engine.task import Batch
@@ -47,6 +49,9 @@ class Results:
     # The present state, shown again after a start or reload. A sink that sends a stream of events leaves it out, since
     # its time has been published before. Its time is 0 if the monitor has had no tick yet.
     repeat: bool = False
+    # What the engine judged and read. Both are None in a result that stands in for the engine's, as when one expires.
+    firing: Firing | None = None
+    inputs: Rows | None = None  # [ticks, assets, inputs], the newest row of each window
 
     @classmethod
     def all_bad(cls, batch: Batch, time: int, verdict: Verdicts, *, repeat: bool = False) -> "Results":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.align import Aligner, Rows
 from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.job import Job
@@ -34,6 +35,7 @@ class Runner:
         allowed = batch.each(lambda task: allowed_range(task.inputs))
         self.ring = Ring(batch.common.window, allowed, blame[wiring.inputs], batch.common.dtype)
         self.pipeline = batch.pipeline(_blamable(wiring, blame))
+        self.alerts = Alerts(batch)
         self.labs: list[tuple[int, LabResult]] = []  # for the next job
         self.job: Job | None = None  # the one that is running
         self.latest = Results.all_bad(batch, 0, verdict(Reason.WARMING_UP), repeat=True)
@@ -60,17 +62,20 @@ class Runner:
         gate = self._gate(aligned)
         verdicts = np.maximum(windows.verdicts, gate)
         block = Block(rows.times, windows.values, verdicts < BAD, self._take_labs(rows.times.item(-1)))
-        self.job = Job(self.batch, self.pipeline, rows, gate, block, verdicts, windows.progress)
+        self.job = Job(self.batch, self.pipeline, self.alerts, rows, gate, block, verdicts, windows.progress)
         return self.job
 
     def finish(self, job: Job, results: Results) -> None:
         if job.findings and results.values:  # else it failed, or was given up
             self.pipeline.commit(job.findings)
+        if results.firing:
+            self.alerts.commit(results.firing)
         self.job = None
         self.latest = results
 
     def save(self) -> list[Table]:
-        return [self.save_ring(), *self.save_stages(), save_results(self.latest, self._asset_keys)]
+        alerts = self.alerts.save(self.aligner.watermark)
+        return [self.save_ring(), *self.save_stages(), *alerts, save_results(self.latest, self._asset_keys)]
 
     def save_ring(self) -> Table:
         values, reasons = self.ring.save()
@@ -91,6 +96,7 @@ class Runner:
                 reasons[mine[some], newest] = old_reasons
         self.ring.load(values, reasons)
         self.pipeline.load(snapshot)
+        self.alerts.load(snapshot)
         self.latest = load_results(self.batch, self._asset_keys, snapshot) or self.latest
 
     @property

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from plantwatch.connectors.board import Entry
 from plantwatch.connectors.links import Links
-from plantwatch.engine.alerts import describe, holds
+from plantwatch.engine.alerts import describe
 from plantwatch.engine.quality import BAD, Reason, reason_of
 from plantwatch.engine.results import shorten
 from plantwatch.engine.task import Batch
@@ -82,6 +82,7 @@ def _monitor(overview: Overview, batch: Batch, asset: int) -> dict[str, Any]:
     record = msgspec.to_builtins(results.records()[0])
     if not time:  # it has had no tick yet
         record |= {"time": None, "valid_until": None}
+    firing = entry.runner.alerts.latest
     left = min(entry.expires - clock.elapsed(), time + batch.valid_for - clock.now())
     return dict(record) | {
         "kind": batch.task_of(asset).kind,
@@ -89,8 +90,8 @@ def _monitor(overview: Overview, batch: Batch, asset: int) -> dict[str, Any]:
         "why": _why(overview, Reason(reason_of(results.verdicts).item()), record["asset"], record["signal"]),
         "alerts": [
             {"test": describe(alert, wait=False), "severity": alert.severity, "summary": alert.summary}
-            for alert in results.batch.alerts
-            if holds(alert, results).item()
+            for row in np.flatnonzero((firing.assets == asset) & (firing.fired[-1] < NEVER))
+            for alert in [firing.alerts[row]]
         ],
         "units": {field.name: field.unit for field in batch.fields if field.unit},
         "drift": _drift(entry, asset),

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
-from plantwatch.engine.alerts import holds
 from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.quality import BAD, Reason, reason_of
-from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
+from plantwatch.values.times import NEVER
 
 STATES = "alert", "bad", "uncertain", "warming_up", "good", "stopped"  # worst first
 
@@ -40,7 +39,7 @@ class Fleet:
 
     def states(self, entries: Mapping[Batch, Entry]) -> Indexes:
         """`[rows]`, indexes into STATES."""
-        parts = [_states(entries[batch].results) for batch in self.batches]
+        parts = [_states(entries[batch]) for batch in self.batches]
         return np.concatenate([np.zeros(0, np.intp), *parts])  # a shard may have no assets
 
     def search(self, words: Sequence[str]) -> Indexes:
@@ -51,14 +50,14 @@ class Fleet:
         return rows
 
 
-def _states(results: Results) -> NDArray[np.intp]:
+def _states(entry: Entry) -> NDArray[np.intp]:
     """`[assets]`, indexes into STATES."""
-    verdicts = results.verdicts[-1]
+    verdicts = entry.results.verdicts[-1]
     reasons = reason_of(verdicts)
     found = np.where(verdicts > 0, STATES.index("uncertain"), STATES.index("good"))
     found[verdicts >= BAD] = STATES.index("bad")
     found[reasons == Reason.WARMING_UP] = STATES.index("warming_up")
     found[reasons == Reason.NOT_APPLICABLE] = STATES.index("stopped")
-    for alert in results.batch.alerts:
-        found[holds(alert, results)[-1]] = STATES.index("alert")
+    firing = entry.runner.alerts.latest
+    found[firing.assets[firing.fired[-1] < NEVER]] = STATES.index("alert")
     return found

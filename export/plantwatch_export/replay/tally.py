@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from plantwatch.engine import alerts
 from plantwatch.engine.fields import Field
-from plantwatch.engine.quality import BAD, Reason, reason_of
+from plantwatch.engine.quality import BAD
 from plantwatch.engine.results import Results
-from plantwatch.engine.settings import Alert
 from plantwatch.engine.task import Batch
-from plantwatch.values.times import SECOND, format_time
+from plantwatch.values.times import NEVER, SECOND, format_time
 from plantwatch_export.replay.summary import Change, Firing, Spent, Summary
 
 
@@ -40,7 +39,7 @@ class Tally:
         return Summary(
             sorted((spent for watch in watches for spent in watch.spent()), key=lambda each: order[each.asset]),
             sorted((change for watch in watches for change in watch.changes), key=key),
-            sorted((firing for watch in watches for firing in watch.firings()), key=key),
+            sorted((firing for watch in watches for firing in watch.firings), key=key),
             list(
                 dict.fromkeys((batch.name, alerts.describe(each)) for batch in self._watches for each in batch.alerts)
             ),
@@ -53,9 +52,8 @@ class _Watch:
         self._batch = batch
         self._ticks: Counter[tuple[int, str, str | None, str | None]] = Counter()
         self._shown = {field: np.full(len(batch.assets), -1) for field in batch.fields if field.labels}
-        self._since: list[dict[int, int]] = [{} for _ in batch.alerts]  # asset -> when the test began to hold
-        self._ended: list[Firing] = []
-        self._last = 0
+        self._open: dict[int, Firing] = {}  # by row of the batch's alerts
+        self.firings: list[Firing] = []
         self.changes: list[Change] = []
 
     def add(self, results: Results) -> None:
@@ -66,21 +64,8 @@ class _Watch:
         for field in self._shown:
             if results.values and (labels := results.values[field.name]).ndim == 2:
                 self._follow_label(field, results.times, np.where(usable, labels, -1))
-        for alert, since in zip(self._batch.alerts, self._since, strict=True):
-            # 1 where the test holds, 0 where it fails or the machine is stopped, -1 where the monitor is blind
-            blind = ~usable & (reason_of(results.verdicts) != Reason.NOT_APPLICABLE)
-            holds = alerts.holds(alert, results).astype(np.int8) - blind
-            held = np.isin(np.arange(count), list(since))
-            for tick, asset in np.argwhere(np.diff(holds, axis=0, prepend=held[None])).tolist():
-                time = int(results.times[tick])
-                if holds[tick, asset] > 0:
-                    since.setdefault(asset, time)
-                elif asset in since:
-                    fired = self._firing(alert, asset, since[asset], time)
-                    if not (fired and blind[tick, asset]):  # losing data ends a wait, but not an alert
-                        self._ended += fired
-                        del since[asset]
-        self._last = int(results.times[-1])
+        if results.firing and results.firing.alerts:
+            self._follow_alerts(results.times, results.firing)
 
     def _follow_label(self, field: Field, times: NDArray[np.int64], labels: NDArray[Any]) -> None:
         """`labels` is [ticks, assets], -1 where none is shown."""
@@ -93,23 +78,18 @@ class _Watch:
             where = format_time(times[tick]), self._batch.assets[asset], self._batch.name, field.name
             self.changes.append(Change(*where, names[shown[tick, asset]], field.labels[shown[tick + 1, asset]]))
 
-    def _firing(self, alert: Alert, asset: int, since: int, until: int | None) -> list[Firing]:
-        """The firing, if any, of a test that held from the tick `since` up to but not at `until`."""
-        batch = self._batch
-        waited = -(-max(alert.for_, 0) // batch.period)  # whole ticks, rounded up
-        time = since + waited * batch.period
-        if time > (self._last if until is None else until - 1):
-            return []
-        ended = None if until is None else format_time(until)
-        return [
-            Firing(format_time(time), ended, batch.assets[asset], batch.name, alert.severity, alerts.describe(alert))
-        ]
-
-    def firings(self) -> Iterator[Firing]:
-        yield from self._ended
-        for alert, since in zip(self._batch.alerts, self._since, strict=True):
-            for asset, time in since.items():
-                yield from self._firing(alert, asset, time, None)
+    def _follow_alerts(self, times: NDArray[np.int64], firing: alerts.Firing) -> None:
+        before = np.isin(np.arange(len(firing.alerts)), list(self._open))
+        for tick, row in np.argwhere(np.diff(firing.fired < NEVER, axis=0, prepend=before[None])).tolist():
+            if row in self._open:
+                self._open.pop(row).until = format_time(times[tick])
+                continue
+            alert = firing.alerts[row]
+            where = self._batch.assets[firing.assets[row]], self._batch.name
+            self._open[row] = Firing(
+                format_time(firing.fired[tick, row]), None, *where, alert.severity, alerts.describe(alert)
+            )
+            self.firings.append(self._open[row])
 
     def spent(self) -> Iterator[Spent]:
         batch = self._batch
