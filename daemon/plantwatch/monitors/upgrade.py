@@ -21,11 +21,11 @@ def _state_scores(table: dict[str, Any]) -> dict[str, Any]:
     if details.get("heads") or not labels or not outputs:
         return table
     stored = msgspec.convert(next(iter(outputs.values())), bytes)
-    if are_probabilities(np.frombuffer(stored, "<f4").reshape(-1, len(labels))):
+    if _are_probabilities(np.frombuffer(stored, "<f4").reshape(-1, len(labels))):
         return table
     return table | {"details": details | {"scores": "logits"}}
 
 
-def are_probabilities(scores: NDArray[Any]) -> bool:
+def _are_probabilities(scores: NDArray[Any]) -> bool:
     """`scores: [n, labels]`. Rounding may leave a probability a little below zero."""
     return bool((scores >= -1e-4).all() and np.allclose(scores.sum(1), 1, atol=0.01))

@@ -112,3 +112,39 @@ def test_a_file_in_another_unit_is_converted_or_refused(tmp_path, unit, expected
 def test_a_model_that_does_not_fit_is_refused(tmp_path, graph, message):
     assert message in wrap_and_replay(tmp_path, graph, "--task", "soft_sensor", "--outputs", "y")
     assert not (tmp_path / "m.onnx").exists()
+
+
+def graph_of(text):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {text}').SerializeToString()
+
+
+def test_a_label_that_disagrees_with_the_scores_is_refused(tmp_path):
+    graph = graph_of("(float[n, 2] x) => (int64[n, 1] l, float[n, 2] y) { y = Softmax(x) l = ArgMin<axis = 1>(y) }")
+    assert "not the one with the highest" in wrap_and_replay(tmp_path, graph, "--task=classify", "--labels=p,q")
+
+
+def test_the_kind_of_scores_can_be_stated_and_is_checked(tmp_path):
+    graph, options = linear_graph([np.eye(2)]), ("--task=classify", "--labels=p,q")
+    values = wrap_and_replay(tmp_path, graph, *options, "--scores=margins")[0]
+    assert (values["label"], values["confidence"]) == ("pq"[X[0].argmax()], None)
+    assert list(values["margins"].values()) == pytest.approx(X[0])
+    assert "not probabilities" in wrap_and_replay(tmp_path, graph, *options, "--scores=probabilities")
+
+
+@pytest.mark.parametrize("last", ["Sigmoid", "Identity"])
+def test_one_score_for_two_labels(tmp_path, last):
+    graph = graph_of(f"(float[n, 2] x) => (float[n, 1] y) {{ m = ReduceMean<axes = [1]>(x) y = {last}(m) }}")
+    values = wrap_and_replay(tmp_path, graph, "--task=classify", "--labels=p,q")
+    assert [each["probabilities"]["q"] for each in values] == pytest.approx(1 / (1 + np.exp(-X.mean(1))), abs=1e-3)
+
+
+def test_as_many_rows_as_inputs_need_the_layout(tmp_path):
+    graph, options = linear_graph([[[0], [1]], [[0], [0]]]), ("--task=soft_sensor", "--outputs=y", "--window=2")
+    assert "--layout" in wrap_and_replay(tmp_path, graph, *options)
+    assert wrap_and_replay(tmp_path, graph, *options, "--layout=window-first")[-1]["y"] == pytest.approx(X[-2, 1])
+    assert wrap_and_replay(tmp_path, graph, *options, "--layout=inputs-first")[-1]["y"] == pytest.approx(X[-1, 0])
+
+
+def test_a_vast_window_is_refused_at_once(tmp_path):
+    options = "--task=soft_sensor", "--outputs=y", "--window=1000000000"
+    assert "over the limit of 100,000" in wrap_and_replay(tmp_path, linear_graph([[[1], [1]]]), *options)
