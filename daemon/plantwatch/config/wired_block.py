@@ -10,7 +10,7 @@ import numpy as np
 from plantwatch.config.assets import Assets
 from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.fields import Field, Input
-from plantwatch.engine.intake import AUTO, Rules
+from plantwatch.engine.intake import AUTO, Rules, longest_age
 from plantwatch.engine.settings import Monitor, RunWhen, Signal
 from plantwatch.engine.task import Task
 from plantwatch.values.errors import UserError, at, suggest
@@ -65,6 +65,7 @@ class WiredBlock:
         self._start, self._place, self._traits, self._make_task = start, place, traits, make_task
         self._number = {name: number for number, name in enumerate(settings.signals)}
         self._intervals: dict[str, int] = {}  # by signal: the time between samples that its readers expect
+        self._longest_ages: dict[str, int] = {}  # by signal: for the reader that needs it freshest
         self._open: list[str] = []  # the monitors that are being wired, each waiting for the next
 
         given = {name: signal.monitor for name, signal in settings.signals.items() if signal.monitor is not None}
@@ -104,12 +105,14 @@ class WiredBlock:
         return (
             np.int32(blame),
             int(signal.max_age or max_age),
+            int(self._longest_ages.get(name, NEVER)),
             int(self._intervals.get(name, SECOND)),
             int(signal.frozen_after or NEVER),
             *signal.limits,
             float(signal.max_step or np.inf),
             (*signal.sentinels, *padding),
             traits.lab,
+            not (traits.lab or signal.monitor or signal.frozen_after),
         )
 
     def _monitor(self, name: str) -> WiredMonitor:
@@ -139,6 +142,10 @@ class WiredBlock:
         for (signal, _, _), wanted in zip(inputs, task.inputs, strict=True):
             usual = DAY if self.traits(signal).lab else task.period  # labs mostly test once a day
             self._intervals[signal] = min(self._intervals.get(signal, NEVER), wanted.interval or usual)
+            trained = wanted.slow_interval or wanted.interval
+            if trained or not self.traits(signal).lab:  # some labs test once a month
+                age = longest_age(max(trained or 0, task.period))
+                self._longest_ages[signal] = min(self._longest_ages.get(signal, NEVER), age)
         for signal in gates:
             self._intervals.setdefault(signal, task.period)
 

@@ -157,7 +157,7 @@ class Engine:
             for found in stored:
                 aligner.load(*found)
 
-        runners = [Runner(wiring, aligner, blame, keys) for wiring in wirings]
+        runners = [Runner(wiring, aligner, self.circuit.rules, keys) for wiring in wirings]
         for runner in runners:
             runner.load(snapshot)
         return _Schedule(aligner, runners, max(task.window for task in tasks))

@@ -18,6 +18,8 @@ class Input(msgspec.Struct, frozen=True, omit_defaults=True):
     mean: float | None = None
     std: float | None = None
     interval: int | None = None  # the usual time between samples in the training data
+    slow_interval: int | None = None  # the same, where they came slowest
+    longest_still: int | None = None  # the longest that it kept one value there
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from plantwatch.values.times import NEVER, SECOND
 MAX_AHEAD = 5 * SECOND
 MIN_AGE = 3 * SECOND
 LONG_AGO = -NEVER
-AUTO = 0  # a max_age of three times the usual interval
+AUTO = 0  # a max_age of three times the usual interval, up to `longest_age`
+FAR_SLOWER = 5  # times the interval that a monitor was made for
+LEAST_LONGEST_AGE = 15 * SECOND
 
 Report = Callable[[str, NDArray[np.intp]], None]  # a kind of trouble, and the channel of each sample that had it
 _STATUS_REASONS = np.array([Reason.GOOD, Reason.UNCERTAIN_INPUT, Reason.BAD_INPUT], np.int32)
@@ -27,6 +29,7 @@ class Rules(NamedTuple):
 
     blame: NDArray[np.int32]
     max_age: NDArray[np.int64]  # or AUTO, or NEVER
+    longest_age: NDArray[np.int64]  # or NEVER
     interval: NDArray[np.int64]  # the usual time between samples, until some have come
     frozen_after: NDArray[np.int64]  # or NEVER
     low: NDArray[np.float64]
@@ -34,6 +37,7 @@ class Rules(NamedTuple):
     max_step: NDArray[np.float64]  # or infinity
     sentinels: NDArray[np.float64]  # [channels, the most that any has], padded with NaN
     lab: NDArray[np.bool_]
+    may_stick: NDArray[np.bool_]  # it is measured, and has no `frozen_after` of its own
 
 
 class Changes(NamedTuple):
@@ -52,6 +56,22 @@ class Changes(NamedTuple):
 def is_sentinel(values: Any, sentinels: Any) -> NDArray[np.bool_]:
     """`sentinels` has one more axis than `values`. They need not be equal, since a value may have been a float32."""
     return np.asarray(np.isclose(np.expand_dims(values, -1), sentinels, rtol=2e-7, atol=0).any(axis=-1))
+
+
+def longest_age(interval: int) -> int:
+    """The most that a default max_age may grow to, for a monitor that was made for this time between samples."""
+    return max(FAR_SLOWER * interval, LEAST_LONGEST_AGE)
+
+
+def slow_interval(times: NDArray[np.int64]) -> int | None:
+    """The usual interval between these samples, in the slowest hundredth of the time that they cover."""
+    steps = np.diff(times)
+    steps = steps[steps > 0]
+    if len(steps) < 5:
+        return None
+    usual = median5([steps[start : len(steps) - 4 + start] for start in range(5)])
+    covered = np.minimum(steps[4:], 3 * usual).astype(float)
+    return int(np.quantile(usual, 0.99, weights=covered, method="inverted_cdf"))
 
 
 class Intake:
@@ -116,6 +136,7 @@ class Intake:
         max_age = runs.spread(rules.max_age)
         if self._uses_intervals:
             usual_age = np.maximum(3 * self._usual_interval(channel, time, runs), MIN_AGE)
+            usual_age = np.minimum(usual_age, runs.spread(rules.longest_age))
             max_age = np.where(max_age == AUTO, usual_age, max_age)
         expires = time + max_age
         lapse = verdict(Reason.STALE) | blame

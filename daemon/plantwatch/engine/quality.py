@@ -20,6 +20,7 @@ class Reason(IntEnum):
     OUT_OF_TRAINING_RANGE = 30
     UNCERTAIN_INPUT = 40
     FILLED = 50
+    STUCK = 55
     SUSPECT_SENSOR = 60
     # bad
     GAP = 100

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.align import Aligner, Rows
 from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.intake import Rules
 from plantwatch.engine.job import Job
 from plantwatch.engine.latest import load_results, save_results
 from plantwatch.engine.log import LabResult, pieces, take
@@ -16,13 +17,15 @@ from plantwatch.engine.quality import BAD, Reason, Verdicts, verdict
 from plantwatch.engine.results import Results
 from plantwatch.engine.snapshot import Keys, Snapshot, Table, keys_of
 from plantwatch.engine.stage import Block
+from plantwatch.engine.stillness import Habits, Stillness, habits
 from plantwatch.engine.window import Ring, allowed_range
 from plantwatch.engine.wiring import Wiring
 
 
 class Runner:
-    def __init__(self, wiring: Wiring, aligner: Aligner, blame: Verdicts, keys: Keys) -> None:
-        """`blame` and `keys` are those of all channels."""
+    def __init__(self, wiring: Wiring, aligner: Aligner, rules: Rules, keys: Keys) -> None:
+        """`rules` and `keys` are those of all channels."""
+        blame = rules.blame
         self.wiring, self.aligner = wiring, aligner
         self.batch = batch = wiring.batch
         mean = np.array([each.aggregate == "mean" for each in batch.common.inputs])
@@ -30,10 +33,12 @@ class Runner:
         self._signal_keys = (keys[wiring.inputs] + mean.astype(np.uint64)).ravel()
         self._asset_keys = keys_of(batch.assets, b"asset")
         self._converts = bool((wiring.scale != 1).any() or wiring.offset.any())
-        self._gate_blame = blame[wiring.gate.channels]
+        self._gate_blame, self._input_blame = blame[wiring.gate.channels], blame[wiring.inputs]
 
         allowed = batch.each(lambda task: allowed_range(task.inputs))
-        self.ring = Ring(batch.common.window, allowed, blame[wiring.inputs], batch.common.dtype)
+        self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype)
+        known = batch.each(lambda task: habits(task.inputs, task.period), np.float32)
+        self._stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)
         self.pipeline = batch.pipeline(_blamable(wiring, blame))
         self.alerts = Alerts(batch)
         self.labs: list[tuple[int, LabResult]] = []  # for the next job
@@ -48,18 +53,21 @@ class Runner:
     def push(self, aligned: Rows, live: bool) -> Job | None:
         """Bring the ring up to date. Live, only the newest tick is run, and none while the last is still running."""
         values = aligned.values.take(self._columns, axis=1)
+        gate = self._gate(aligned)
         with np.errstate(over="ignore", invalid="ignore"):  # the values of bad samples may be anything
             if self._converts:
                 values = values * self.wiring.scale + self.wiring.offset
             rows = Rows(aligned.times, values, aligned.verdicts.take(self._columns, axis=1))
-            windows = self.ring.push(rows.values, rows.verdicts)
+            verdicts = rows.verdicts
+            if (stuck := self._stillness.stuck(values, verdicts, gate)) is not None:
+                verdicts = np.maximum(verdicts, verdict(stuck * Reason.STUCK, self._input_blame))
+            windows = self.ring.push(values, verdicts)
         if self.job is not None:
             return None
         if live and len(rows.times) > 1:
             newest = slice(-1, None)
-            aligned, rows, windows = take(aligned, newest), take(rows, newest), take(windows, newest)
+            gate, rows, windows = gate[newest], take(rows, newest), take(windows, newest)
 
-        gate = self._gate(aligned)
         verdicts = np.maximum(windows.verdicts, gate)
         block = Block(rows.times, windows.values, verdicts < BAD, self._take_labs(rows.times.item(-1)))
         self.job = Job(self.batch, self.pipeline, self.alerts, rows, gate, block, verdicts, windows.progress)
@@ -74,8 +82,10 @@ class Runner:
         self.latest = results
 
     def save(self) -> list[Table]:
-        alerts = self.alerts.save(self.aligner.watermark)
-        return [self.save_ring(), *self.save_stages(), *alerts, save_results(self.latest, self._asset_keys)]
+        now = self.aligner.watermark
+        stillness = Table(self._still_table, now, self._signal_keys, self._stillness.save())
+        results = save_results(self.latest, self._asset_keys)
+        return [self.save_ring(), stillness, *self.save_stages(), *self.alerts.save(now), results]
 
     def save_ring(self) -> Table:
         values, reasons = self.ring.save()
@@ -95,6 +105,8 @@ class Runner:
                 values[mine[some], newest] = old_values
                 reasons[mine[some], newest] = old_reasons
         self.ring.load(values, reasons)
+        for found in snapshot.find(self._still_table, self._signal_keys):
+            self._stillness.load(*found)
         self.pipeline.load(snapshot)
         self.alerts.load(snapshot)
         self.latest = load_results(self.batch, self._asset_keys, snapshot) or self.latest
@@ -102,6 +114,10 @@ class Runner:
     @property
     def _ring_table(self) -> str:
         return f"ring/{self.batch.period}"
+
+    @property
+    def _still_table(self) -> str:
+        return f"still/{self.batch.period}"
 
     def _take_labs(self, until: int) -> list[tuple[int, LabResult]]:
         count = bisect_right(self.labs, until, key=lambda lab: lab[1].reported_time)

@@ -65,6 +65,14 @@ def running_max(rows: NDArray[Any]) -> None:
             np.maximum(before, row, out=row)
 
 
+def held(rows: NDArray[Any], missing: NDArray[np.bool_], before: NDArray[Any]) -> NDArray[Any]:
+    """Down the first axis, what is missing repeats the row before. `before` is the row before the first."""
+    number = np.arange(1, len(rows) + 1).reshape(-1, *[1] * before.ndim)
+    latest = np.where(missing, 0, number)
+    running_max(latest)
+    return np.take_along_axis(np.concatenate([before[None], rows]), latest, 0)
+
+
 def median5(values: list[NDArray[Any]]) -> NDArray[Any]:
     a, b, c, d, e = values
     low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import pieces
 from plantwatch.engine.quality import BAD, FIRST_BAD, Reason, Verdicts, blame_of, reason_of, verdict
+from plantwatch.engine.runs import held
 
 RANGE_MARGIN = 0.25  # how far outside the training range, as a share of it, an input may go
 
@@ -49,8 +50,7 @@ class Ring:
         values, missing = values.astype(self._values.dtype), verdicts >= BAD
         filled = self._filled + np.arange(1, ticks + 1)[:, None]
         if missing.any():
-            latest = np.maximum.accumulate(np.where(missing, 0, np.arange(1, ticks + 1)[:, None, None]), axis=0)
-            values = np.take_along_axis(np.concatenate([self._values[None, :, self._end - 1], values]), latest, 0)
+            values = held(values, missing, self._values[:, self._end - 1])
             filled -= np.cumsum(np.isnan(values).any(axis=2), axis=0)
         start, self._end, self._filled = self._end, self._end + ticks, filled[-1]
         self._values[:, start : self._end] = values.swapaxes(0, 1)

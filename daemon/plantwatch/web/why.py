@@ -29,6 +29,10 @@ WORDS = {
         "A failed transmitter for {signal} would explain this.",
         "Compare it with a second reading.",
     ),
+    Reason.STUCK: (
+        "The reading of {signal} has kept one value for far longer than it ever did.",
+        "Check for a stuck transmitter or a held tag. If this is normal, set its frozen_after.",
+    ),
     Reason.FILLED: ("A short gap in {signal} was bridged with its last value.", "It clears as the window moves on."),
     Reason.UNCERTAIN_INPUT: ("The source flags {signal} as uncertain.", "Check the tag's status there."),
     Reason.OUT_OF_TRAINING_RANGE: (

@@ -64,7 +64,10 @@ class Dataset:
         for column in map(self._column, signals):
             intervals = [interval for each in self.aligned if (interval := each.inputs[column].interval)]
             interval = statistics.median_high(intervals) if intervals else None
-            found.append(msgspec.structs.replace(self.aligned[0].inputs[column], interval=interval))
+            slowest = max(each.inputs[column].slow_interval or 0 for each in self.aligned) or None
+            found.append(
+                msgspec.structs.replace(self.aligned[0].inputs[column], interval=interval, slow_interval=slowest)
+            )
         return found
 
     def column(self, signal: str) -> NDArray[np.float64]:

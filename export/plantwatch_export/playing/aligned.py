@@ -14,6 +14,7 @@ from plantwatch.config.plan import Plan, make_plan
 from plantwatch.config.tasks import Tasks
 from plantwatch.config.wired_block import Traits
 from plantwatch.engine.fields import Input
+from plantwatch.engine.intake import slow_interval
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.quality import Verdicts
 from plantwatch.engine.settings import Monitor, RunWhen, Signal, for_asset
@@ -168,7 +169,7 @@ def _describe(history: History, asset: str, name: str, signal: Signal, labs: Seq
         times = find_tag(history, asset, name, signal).time
     steps = np.diff(times[:100_000])
     interval = int(np.median(steps[steps > 0])) if steps.any() else None
-    return Input(name, signal.unit, signal.aggregate or "last", interval=interval)
+    return Input(name, signal.unit, signal.aggregate or "last", interval=interval, slow_interval=slow_interval(times))
 
 
 def _with_output(each: Input, signal: Signal, plan: Plan) -> Input:

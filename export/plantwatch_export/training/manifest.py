@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from plantwatch.engine.stillness import with_longest_still
 from plantwatch.monitors.bundle import Manifest
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.examples import Examples
@@ -19,7 +20,7 @@ def describe(recipe: Recipe, data: Dataset, fitted_on: Examples, network: str) -
         inputs.append(msgspec.structs.replace(each, low=low, high=high, mean=mean, std=std))
     return Manifest(
         task=recipe.task,
-        inputs=tuple(inputs),
+        inputs=tuple(with_longest_still(inputs, int(recipe.period), fitted_on.rows, seen)),
         period=int(recipe.period),
         window=fitted_on.window,
         labels=targets.classes[0] if len(targets.classes) == 1 else (),

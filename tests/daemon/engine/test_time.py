@@ -127,8 +127,8 @@ def test_a_value_within_its_max_age_counts_again_when_the_link_is_back():
     assert line.shown() == "1 link_down link_down 1 1 stale"
 
 
-@pytest.mark.parametrize(("every", "held"), [(1, 3), (10, 30)])
-def test_max_age_defaults_to_three_usual_intervals(every, held):
+@pytest.mark.parametrize(("every", "held"), [(1, 3), (4, 12), (10, 15)])
+def test_max_age_defaults_to_three_usual_intervals_within_a_bound(every, held):
     line = Timeline()
     for time in 0, *range(500, 500 + 6 * every, every):  # one outage does not stretch it
         line.send(time, 1)
