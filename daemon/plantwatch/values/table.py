@@ -12,6 +12,7 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.text import normalised
 
 MAX_BYTES = 8 * 2**20
+MAX_UNPACKED_MB = 100
 MAX_TITLE_ROWS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # What Windows and spreadsheets write. Among all encodings, a lone degree sign is too little to choose by.
@@ -69,12 +70,12 @@ def _splits(path: Path) -> Iterator[tuple[str, Rows]]:
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from plantwatch.values.workbook import ERRORS, open_workbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with open_workbook(path, MAX_UNPACKED_MB) as book:
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
-    except CalamineError as error:
+    except ERRORS as error:
         raise UserError(f"is not a whole workbook: {error}") from None
     for sheet in sheets:
         yield "", ([str(cell).removesuffix(".0") for cell in row] for row in sheet.to_python(skip_empty_area=False))

@@ -1,9 +1,7 @@
 """Parquet files, workbooks and DataFrames as tables of cells."""
 
 import datetime as dt
-import io
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,15 +9,13 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
 
+from plantwatch.values import workbook
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.text import tidy
 from plantwatch_export.history.delimited import read_delimited
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout, name_columns
 from plantwatch_export.history.types import ReadOptions, Table
-
-MAX_WORKBOOK_BYTES = 2**30  # unpacked
 
 
 def read_tables(source: str | Path | pd.DataFrame, options: ReadOptions) -> list[Table]:
@@ -37,7 +33,7 @@ def read_tables(source: str | Path | pd.DataFrame, options: ReadOptions) -> list
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         try:
             return _sheets(path, options)
-        except (CalamineError, zipfile.BadZipFile) as error:
+        except workbook.ERRORS as error:
             raise UserError(f"is not a workbook that can be read ({error}); save it as xlsx or CSV") from None
     return [read_delimited(path, options)]
 
@@ -71,23 +67,8 @@ def _typed(table: pa.Table, name: str) -> Table:
     return result
 
 
-def _open_workbook(path: Path) -> CalamineWorkbook:
-    if not zipfile.is_zipfile(path):
-        return CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
-    # Packed anew, since calamine refuses the zip headers that some spreadsheets write, and reads #N/A as empty.
-    packed = io.BytesIO()
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(packed, "w") as new:
-        if sum(part.file_size for part in old.infolist()) > MAX_WORKBOOK_BYTES:
-            raise UserError("unpacks to more than 1 GiB; save it as CSV or Parquet")
-        for name in old.namelist():
-            part = old.read(name)
-            new.writestr(name, part.replace(b' t="e"', b' t="str"') if name.endswith(".xml") else part)
-    packed.seek(0)
-    return CalamineWorkbook.from_filelike(packed)
-
-
 def _sheets(path: Path, options: ReadOptions) -> list[Table]:
-    book = _open_workbook(path)
+    book = workbook.open_workbook(path)
     if options.sheet is not None and options.sheet not in book.sheet_names:
         raise UserError(f'there is no sheet "{options.sheet}"; {suggest(options.sheet, book.sheet_names)}')
     tables = []
