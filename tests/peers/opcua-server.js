@@ -1,7 +1,7 @@
 // A plant's OPC UA server, by node-opcua. Takes its options as JSON in argv, then orders as JSON lines on stdin,
 // and answers each on a line that starts with "@".
-const { OPCUAServer, OPCUACertificateManager, MessageSecurityMode, SecurityPolicy, DataType, StatusCodes, standardUnits } =
-  require("node-opcua");
+const { OPCUAServer, OPCUACertificateManager, MessageSecurityMode, SecurityPolicy } = require("node-opcua");
+const { DataType, StatusCodes, nodesets, standardUnits } = require("node-opcua");
 const readline = require("readline");
 
 const options = JSON.parse(process.argv[2]);
@@ -10,6 +10,7 @@ const answer = (value) => console.log("@" + JSON.stringify(value ?? null));
 async function main() {
   const server = new OPCUAServer({
     port: options.port,
+    nodeset_filename: [nodesets.standard, `${__dirname}/opcua-types.xml`],
     host: "127.0.0.1",
     hostname: "127.0.0.1",
     serverCertificateManager: new OPCUACertificateManager({ rootFolder: `${options.folder}/pki` }),
@@ -49,6 +50,12 @@ async function main() {
           });
         variable.setValueFromSource({ dataType: DataType.Double, value }, StatusCodes[status]);
       }
+    },
+    setMotor({ name, members }) {
+      const dataType = space.findDataType("Motor", space.getNamespaceIndex("urn:types"));
+      const options = { componentOf: plant, nodeId: `s=${name}`, browseName: name, dataType, minimumSamplingInterval: 0 };
+      const value = space.constructExtensionObject(dataType, members);
+      (node(name) ?? namespace.addVariable(options)).setValueFromSource({ dataType: DataType.ExtensionObject, value });
     },
     delete: ({ name }) => void space.deleteNode(node(name)),
     async trust({ certificate, user }) {

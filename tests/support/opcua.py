@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from asyncua import Server, ua
+from asyncua.common.connection import TransportLimits
 from asyncua.server.internal_server import InternalServer
 
 from tests.support import free_port, need
@@ -32,7 +33,7 @@ class _QuickCore(InternalServer):
 
 
 class Plant:
-    """A server without security, in the test's own event loop. `async with` starts and stops it."""
+    """A server in the test's own event loop. `async with` starts and stops it."""
 
     def __init__(self, values=None, **options):
         self.port = free_port()
@@ -47,12 +48,20 @@ class Plant:
     async def __aexit__(self, *_):
         await self.stop()
 
-    async def start(self, values, namespaces=("urn:plant",), limits=None):
-        """`values` has node names in the first namespace, or (namespace, name) pairs, for keys."""
+    async def start(self, values, namespaces=("urn:plant",), limits=None, identity=None, message_size=None):
+        """`values` has node names in the first namespace, or (namespace, name) pairs, for keys.
+
+        With `identity`, a certificate and its key, it offers only encryption. `message_size` allows one such chunk.
+        """
         self.server = server = Server(_QuickCore())
         await server.init()
         server.set_endpoint(self.url)
         server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
+        if identity:
+            server.iserver.certificate, server.iserver.private_key = identity
+            server.set_security_policy([ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt])
+        if message_size:
+            server.limits = TransportLimits(message_size, message_size, 1, message_size)
         self.namespaces = {uri: await server.register_namespace(uri) for uri in namespaces}
         for name, limit in {"MaxMonitoredItemsPerSubscription": 0, **(limits or {})}.items():
             node = ua.NodeId(getattr(ua.ObjectIds, f"Server_ServerCapabilities_{name}"))
@@ -78,6 +87,13 @@ class Plant:
         node = self.node(name)
         browse_name = ua.QualifiedName(node.Identifier, node.NamespaceIndex)
         await self.server.nodes.objects.add_variable(node, browse_name, value, datatype=ua.ObjectIds.BaseDataType)
+
+    async def set_unit(self, name, unit):
+        owner, value = self.server.get_node(self.node(name)), ua.EUInformation(DisplayName=ua.LocalizedText(unit))
+        if found := await owner.get_properties():
+            await found[0].write_value(value)
+        else:
+            await owner.add_property(self.node(f"{name}.unit"), ua.QualifiedName("EngineeringUnits"), value)
 
     async def delete(self, name):
         item = ua.DeleteNodesItem(self.node(name), DeleteTargetReferences=False)

@@ -6,7 +6,7 @@ import typer
 
 from plantwatch.runtime.loop import run_async
 from plantwatch.values import settings
-from plantwatch.values.config_lines import signal_line
+from plantwatch.values.config_lines import printable, signal_line
 from plantwatch.values.errors import UserError
 
 
@@ -56,21 +56,23 @@ def browse_command(
 
 async def _browse_server(table: dict[str, Any], under: str | None, source: str) -> list[str]:
     # Each protocol's library is loaded only when it is used.
-    from plantwatch.connectors.opcua.browse import find_variables
-    from plantwatch.connectors.opcua.session import FAILURES, explain, open_session
+    from plantwatch.connectors.opcua.browse import browse_server
+    from plantwatch.connectors.opcua.connect import FAILURES, explain
     from plantwatch.connectors.opcua.source import OpcUaSettings
 
     login = settings.convert(table | {"kind": "opcua"}, OpcUaSettings).login()
     try:
-        async with open_session(login) as session:
-            found = await find_variables(session, under)
+        found = await browse_server(login, under)
     except FAILURES as error:
         raise UserError(explain(error, login)) from None
     lines: list[str] = []
     taken: set[str] = set()
     for each in found:
-        keys = {"source": source, "node": each.node} | ({"unit": each.unit} if each.unit else {})
-        lines.append(signal_line(each.path[-1], keys, f"{'/'.join(each.path)}: {each.reading}", taken))
+        comment = f"{'/'.join(each.path)}{f' {each.field}' if each.field else ''}: {each.reading}"
+        given = {"source": source, "node": each.node, "field": each.field, "unit": each.unit}
+        keys = {key: text for key, text in given.items() if text}
+        label = f"{each.path[-1]}.{each.field or ''}"
+        lines.append(signal_line(label, keys, comment, taken) if each.readable else f"# {printable(comment)}")
     return lines or [f"# No variable with a number in it was found below {under or 'Objects'}"]
 
 

@@ -5,14 +5,16 @@ import socket
 import sys
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 from cryptography import x509
 
-from plantwatch.connectors.opcua import certificates, session
+from plantwatch.connectors.opcua import certificates, connect, endpoints
+from plantwatch.connectors.opcua import trust as trusting
 from plantwatch.runtime.loop import run_async
 from plantwatch.values.config_lines import printable
-from plantwatch.values.errors import UserError
+from plantwatch.values.errors import UserError, at
 
 app = typer.Typer(help="Make our OPC UA certificate, or show and trust a server's.", add_completion=False)
 
@@ -38,11 +40,27 @@ def new(
 
 
 @app.command()
+def request(folder: Folder = certificates.DEFAULT_FOLDER) -> None:
+    """Write a request for your plant's authority to sign our certificate."""
+    path = folder / "plantwatch.csr"
+    text = certificates.signing_request(certificates.own_identity(folder))
+    with at(path):
+        path.write_bytes(text)
+    print(f"Wrote {path}. Have it signed, and save the certificate as {folder / certificates.CERTIFICATE}.")
+
+
+@app.command()
 def show(peer: Peer, folder: Folder = certificates.DEFAULT_FOLDER) -> None:
     """Show a certificate, whether we trust it, and the security that its server offers."""
-    for certificate in _fetch(peer):
-        _print(certificate)
-        _line("trusted", "yes" if certificates.is_trusted(folder, certificate) else "no")
+    for chain in _fetch(peer):
+        _print(chain[0])
+        try:
+            trusting.check(folder, chain, host=urlsplit(peer).hostname if "://" in peer else None)
+            _line("trusted", "yes")
+        except trusting.Refused as refusal:
+            _line("trusted", f"no, it {refusal}")
+        except trusting.Untrusted:
+            _line("trusted", "no")
 
 
 @app.command()
@@ -51,8 +69,11 @@ def trust(
     fingerprint: Annotated[str | None, typer.Option(help="The fingerprint that the server itself shows.")] = None,
     folder: Folder = certificates.DEFAULT_FOLDER,
 ) -> None:
-    """Trust a certificate. One that comes over the network is first compared with its fingerprint."""
-    found = _fetch(peer)
+    """Trust a certificate or an authority, or add a revocation list. A server's fingerprint is compared first."""
+    if "://" not in peer and certificates.is_list(Path(peer)):
+        _add_list(Path(peer), folder)
+        return
+    found = [chain[0] for chain in _fetch(peer)]
     if fingerprint is not None:
         wanted = re.sub(r"[\s:]", "", fingerprint).upper()
         if not (matching := [each for each in found if certificates.fingerprint(each) == wanted]):
@@ -68,22 +89,33 @@ def trust(
                 )
             typer.confirm("Does the server itself show this fingerprint?", abort=True)
         print(f"\nTrusted: {certificates.trust(folder, certificate)}")
+        if trusting.is_authority(certificate) and not certificates.application_uri(certificate):
+            print("It is an authority. What it has signed is trusted once you add its revocation list in the same way.")
 
 
-def _fetch(peer: str) -> list[x509.Certificate]:
-    """A server may have a certificate for each policy."""
+def _add_list(path: Path, folder: Path) -> None:
+    revoked = certificates.read_list(path)
+    trusted, _ = certificates.read_trusted(folder)
+    if not any(trusting.is_list_of(revoked, each) for each in trusted):
+        issuer = printable(revoked.issuer.rfc4514_string())
+        raise UserError(f'{path}: no trusted authority has signed this list; first trust the certificate of "{issuer}"')
+    print(f"Added {certificates.add_list(folder, revoked)}, which revokes {len(revoked)}.")
+
+
+def _fetch(peer: str) -> list[list[x509.Certificate]]:
+    """Each certificate, with the issuers that came with it. A server may have one for each policy."""
     if "://" not in peer:
-        return [certificates.read_certificate(Path(peer))]
-    login = session.Login(url=peer)
+        return [[certificates.read_certificate(Path(peer))]]
+    login = connect.Login(url=peer)
     try:
-        offered = run_async(session.endpoints(peer, login.timeout))
-    except session.FAILURES as error:
-        raise UserError(session.explain(error, login)) from None
-    _line("security", session.describe_offers(offered))
-    found = dict.fromkeys(session.server_certificate(each) for each in offered if each.ServerCertificate)
+        offered = run_async(endpoints.discover(peer, login.timeout))
+    except connect.FAILURES as error:
+        raise UserError(connect.explain(error, login)) from None
+    _line("security", endpoints.describe_offers(offered))
+    found = dict.fromkeys(tuple(endpoints.server_chain(each)) for each in offered if each.ServerCertificate)
     if not found:
         raise UserError(f'{peer} has no certificate; it can only be used with security = "none"')
-    return list(found)
+    return list(map(list, found))
 
 
 def _print(certificate: x509.Certificate) -> None:

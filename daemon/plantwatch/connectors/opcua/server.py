@@ -19,7 +19,7 @@ from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 from cryptography import x509
 
-from plantwatch.connectors.opcua import certificates
+from plantwatch.connectors.opcua import certificates, trust
 from plantwatch.connectors.opcua.security import MODES, POLICIES, PRODUCT_URI, Security
 from plantwatch.values.errors import UserError
 
@@ -78,17 +78,22 @@ class _Doorkeeper(UserManager):
         if self._secured and not channel_certificate:
             raise UserError("it connected without security")
         if self._trust_folder and channel_certificate:
-            certificate = x509.load_der_x509_certificate(channel_certificate)
-            if not certificates.is_trusted(self._trust_folder, certificate):
-                raise UserError(
-                    f"its certificate, with fingerprint {certificates.fingerprint(certificate)}, is not trusted; "
-                    f"export it and run: plantwatch cert trust FILE {certificates.folder_option(self._trust_folder)}"
-                )
-            if not certificates.is_current(certificate):
-                raise UserError(f"its certificate is valid only from {certificates.validity(certificate)}")
+            _check_trust(self._trust_folder, x509.load_der_x509_certificate(channel_certificate))
         expected = self._passwords.get(username)
         if self._passwords and not (expected and hmac.compare_digest(expected.encode(), password.encode())):
             raise UserError("wrong user name or password")
+
+
+def _check_trust(folder: Path, certificate: x509.Certificate) -> None:
+    try:
+        trust.check(folder, [certificate])
+    except trust.Refused as refusal:
+        raise UserError(f"its certificate {refusal}") from None
+    except trust.Untrusted:
+        raise UserError(
+            f"its certificate, with fingerprint {certificates.fingerprint(certificate)}, is not trusted; "
+            f"export it and run: plantwatch cert trust FILE {certificates.folder_option(folder)}"
+        ) from None
 
 
 async def read_only_server(

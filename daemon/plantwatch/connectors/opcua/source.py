@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context
 from plantwatch.connectors.opcua import certificates
-from plantwatch.connectors.opcua.feed import MARGIN, Feed, Nodes
+from plantwatch.connectors.opcua.connect import FAILURES, LOGIN_REFUSALS, Login, explain, open_session
+from plantwatch.connectors.opcua.endpoints import check_url
+from plantwatch.connectors.opcua.feed import Pace
 from plantwatch.connectors.opcua.nodes import parse_node
+from plantwatch.connectors.opcua.parts import parse_field
+from plantwatch.connectors.opcua.polled import PolledFeed
 from plantwatch.connectors.opcua.security import Policy, Security, check_folder
-from plantwatch.connectors.opcua.session import FAILURES, LOGIN_REFUSALS, Login, check_url, explain, open_session
-from plantwatch.connectors.opcua.subscription import Pace
+from plantwatch.connectors.opcua.session import UNSUPPORTED, Limits, Session
+from plantwatch.connectors.opcua.subscribed import MARGIN, SubscribedFeed
+from plantwatch.connectors.opcua.wanted import Wanted
 from plantwatch.connectors.passwords import read_password
 from plantwatch.connectors.source import Inbox, SourceSettings
-from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import HOUR, MILLISECOND, SECOND, Duration, Period
 
@@ -41,6 +44,7 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
     sampling: Period = Period(250 * MILLISECOND)
     publishing: Period = Period(250 * MILLISECOND)
     timeout: Duration = Duration(10 * SECOND)
+    poll: bool = False
     audit_rate: int = 500
     items_per_subscription: int | None = None
 
@@ -68,6 +72,7 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
             raise UserError('an OPC UA signal needs a "node", such as "nsu=urn:plant;s=Tag"')
         if "{asset}" not in signal.node:  # the others are checked once they are filled in
             parse_node(signal.node)
+        parse_field(signal.field)
 
     def login(self) -> Login:
         """Reads the secrets and certificates."""
@@ -89,9 +94,6 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
         )
 
     def create(self, bindings: Sequence[Binding], inbox: Inbox, context: Context) -> "OpcUaSource":
-        items: dict[str, int] = {}
-        item_of = [items.setdefault(for_asset(each.signal.node or "", each.asset), len(items)) for each in bindings]
-        nodes = Nodes(list(items), [parse_node(text) for text in items], np.array(item_of, np.intp))
         pace = Pace(
             sampling=max(0.001, context.clock.seconds(self.sampling)),
             publishing=self.publishing / SECOND,
@@ -100,14 +102,16 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
             items_per_subscription=self.items_per_subscription,
             speed=context.clock.speed,
         )
-        return OpcUaSource(self.login(), nodes, pace, inbox)
+        return OpcUaSource(self.login(), Wanted(bindings, inbox), pace, inbox, poll=self.poll)
 
 
 class OpcUaSource:
     """Starts afresh after every failure: asyncua's own reconnection can report success with nothing flowing."""
 
-    def __init__(self, login: Login, nodes: Nodes, pace: Pace, inbox: Inbox) -> None:
-        self._login, self._nodes, self._pace, self._inbox = login, nodes, pace, inbox
+    def __init__(self, login: Login, wanted: Wanted, pace: Pace, inbox: Inbox, *, poll: bool) -> None:
+        self._login, self._wanted, self._pace, self._inbox = login, wanted, pace, inbox
+        self._poll = poll
+        self._limits: Limits = {}
 
     async def run(self) -> None:
         beats = 0.125
@@ -125,11 +129,19 @@ class OpcUaSource:
 
     async def _session(self) -> None:
         """Raises if no session can be opened, and returns when an open one has failed."""
-        async with open_session(self._login) as session:
+        async with open_session(self._login, self._limits) as session:
             try:
-                await Feed(session, self._nodes, self._pace, self._inbox).run()
+                await self._feed(session)
             except Exception as error:
                 self._report(error)  # before the goodbye, which may take a second
+
+    async def _feed(self, session: Session) -> None:
+        if not self._poll:
+            try:
+                await SubscribedFeed(session, self._wanted, self._pace, self._inbox).run()
+            except UNSUPPORTED:
+                log.info("%s: the server has no subscriptions, so its nodes are polled", self._inbox.name)
+        await PolledFeed(session, self._wanted, self._pace, self._inbox).run()
 
     def _report(self, error: Exception) -> None:
         detail = explain(error, self._login)

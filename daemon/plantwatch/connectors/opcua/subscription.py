@@ -2,38 +2,24 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Any
 
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
 
-from plantwatch.connectors.opcua.session import Session, value_of
+from plantwatch.connectors.opcua.feed import Pace
+from plantwatch.connectors.opcua.session import VALUE_BYTES, Session
 from plantwatch.values.errors import UserError
 
 MAX_PER_MESSAGE = 5000  # notifications, which asyncua parses without a break for the event loop
 
-
-@dataclass(frozen=True)
-class Pace:
-    """Times are seconds on the host's clock, which the service's runs `speed` times as fast as."""
-
-    sampling: float
-    publishing: float
-    timeout: float
-    audit_rate: int
-    items_per_subscription: int | None
-    speed: int
-
-    @property
-    def beat(self) -> float:
-        """The time between heartbeats, audits and keep-alive messages."""
-        return self.timeout / 10
+Deliver = Callable[[list[Any], datetime | None], Awaitable[None]]  # takes notifications, and when they were sent
 
 
 class Subscription:
-    def __init__(self, session: Session, pace: Pace, deliver: Callable[[list[Any], datetime | None], None]) -> None:
+    def __init__(self, session: Session, pace: Pace, deliver: Deliver) -> None:
         self._session, self._pace, self._deliver = session, pace, deliver
         self.items: dict[int, int] = {}  # the server's id of each item, by our handle
         self._id = 0
@@ -41,6 +27,7 @@ class Subscription:
         self._heard = time.monotonic()
         self._next_number: int | None = None
         self._answers_since_due = 0
+        self._delivering = False  # meanwhile the server cannot send, and its silence is our doing
         self._owed_since: float | None = None
         self._fault: Exception | None = None
 
@@ -56,7 +43,7 @@ class Subscription:
             RequestedPublishingInterval=pace.publishing * 1000,
             RequestedLifetimeCount=max(3 * keep_alive, math.ceil(3 * pace.timeout / pace.publishing)),
             RequestedMaxKeepAliveCount=keep_alive,
-            MaxNotificationsPerPublish=MAX_PER_MESSAGE,
+            MaxNotificationsPerPublish=min(MAX_PER_MESSAGE, self._session.room // VALUE_BYTES),
         )
         granted = await self._session.services.create_subscription(parameters, self._published)
         self._id, self._publishing = granted.SubscriptionId, granted.RevisedPublishingInterval / 1000
@@ -70,7 +57,7 @@ class Subscription:
         queue = max(10, math.ceil(4 * pace.publishing / pace.sampling))  # so that `mean` gets every sample
         requests = [
             ua.MonitoredItemCreateRequest(
-                value_of(node),
+                ua.ReadValueId(node, AttributeIds.Value),
                 ua.MonitoringMode.Reporting,
                 ua.MonitoringParameters(handle, pace.sampling * 1000, QueueSize=queue, DiscardOldest=True),
             )
@@ -90,7 +77,7 @@ class Subscription:
         return time.monotonic() - self._heard > self._keep_alive + 1.25 * self._pace.beat
 
     def server_answered(self) -> None:
-        self._answers_since_due = self._answers_since_due + 1 if self.overdue() else 0
+        self._answers_since_due = self._answers_since_due + 1 if self.overdue() and not self._delivering else 0
 
     def data_owed(self) -> None:
         """An item has a value that it has not sent."""
@@ -103,18 +90,19 @@ class Subscription:
             raise self._fault
         if now - self._heard > self._keep_alive + timeout:
             raise TimeoutError
-        if self._answers_since_due > 1 or (self._owed_since and now - self._owed_since > self.delay + timeout / 2):
+        owes = self._owed_since and now - self._owed_since > self.delay + timeout / 2
+        if owes or self._answers_since_due > 1:
             raise UserError("the server still answers, but has stopped sending data")
 
-    def _published(self, result: Any) -> None:
+    async def _published(self, result: Any) -> None:
         """asyncua's batch callback. It would swallow an exception, so `check` raises it."""
         try:
             if not self._fault:
-                self._receive(result.NotificationMessage)
+                await self._receive(result.NotificationMessage)
         except Exception as error:
             self._fault = error
 
-    def _receive(self, message: Any) -> None:
+    async def _receive(self, message: Any) -> None:
         notifications: list[Any] = []
         for data in message.NotificationData or ():
             if isinstance(data, ua.StatusChangeNotification):  # asyncua also sends one when the socket closes
@@ -130,7 +118,9 @@ class Subscription:
             self._next_number = number % 0xFFFFFFFF + 1
             self._owed_since = None
         self._heard, self._answers_since_due = time.monotonic(), 0
-        self._deliver(notifications, message.PublishTime)
+        self._delivering = True
+        await self._deliver(notifications, message.PublishTime)
+        self._heard, self._delivering = time.monotonic(), False
 
     async def _create(self, chunk: list[ua.MonitoredItemCreateRequest]) -> list[Any]:
         parameters = ua.CreateMonitoredItemsParameters(self._id, ua.TimestampsToReturn.Both, chunk)

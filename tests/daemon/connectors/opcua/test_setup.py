@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives import serialization
 
 from plantwatch.cli import cert
 from plantwatch.cli.browse import browse_command
-from plantwatch.connectors.opcua import certificates
+from plantwatch.connectors.opcua import certificates, trust
+from plantwatch.connectors.opcua.endpoints import check_url
 from plantwatch.connectors.opcua.nodes import format_node, parse_node
-from plantwatch.connectors.opcua.session import check_url
 from plantwatch.connectors.source import SourceSettings
 from plantwatch.values import settings
 from plantwatch.values.errors import UserError
@@ -83,9 +83,10 @@ def test_our_key_is_private_and_is_not_replaced_unasked(tmp_path):
 def test_a_certificate_file_is_trusted_in_either_format(tmp_path):
     theirs = certificates.create_identity(tmp_path / "theirs", ["plc"], "plant", 1)
     (tmp_path / "plc.crt").write_bytes(theirs.public_bytes(serialization.Encoding.PEM))
-    assert not certificates.is_trusted(tmp_path, theirs)
+    with pytest.raises(trust.Untrusted):
+        trust.check(tmp_path, [theirs])
     cert.trust(str(tmp_path / "plc.crt"), folder=tmp_path)
-    assert certificates.is_trusted(tmp_path, theirs)
+    trust.check(tmp_path, [theirs])
     with pytest.raises(UserError, match="not a certificate in DER or PEM format"):
         cert.trust(str(tmp_path / "theirs/plantwatch.key"), folder=tmp_path)
 
@@ -98,7 +99,7 @@ async def test_browse_follows_pages_and_keeps_odd_names_as_text(monkeypatch, cap
         return await browse(self, parameters)
 
     names = ['"DB1"."T"\n[x]', "a.b", "a b", "温度"]
-    async with Plant(dict.fromkeys(names, 1.5) | {"text": "on", "list": [1, 2]}) as plant:
+    async with Plant(dict.fromkeys(names, 1.5) | {"text": "on"}) as plant:
         monkeypatch.setattr(InternalSession, "browse", two_a_page)
         await asyncio.to_thread(browse_command, plant.url, source="plc")
     signals = tomllib.loads(capsys.readouterr().out)

@@ -73,7 +73,7 @@ async def test_bad_with_null_between_good_values_counts_even_if_the_source_time_
 
 
 async def test_numbers_of_any_type_are_read_and_all_else_is_bad(tmp_path):
-    values = {"flag": True, "whole": -87, "text": "12.5", "list": [1.0], "nan": float("nan"), "inf": float("inf")}
+    values = {"flag": True, "whole": -87, "text": "on", "list": [1.0], "nan": float("nan"), "inf": float("inf")}
     async with Plant(values) as plant, Watch(tmp_path, plant.url, list(values)) as watch:
         await watch.shows(flag=1, whole=-87, **dict.fromkeys(["text", "list", "nan", "inf"], "bad_input"))
 

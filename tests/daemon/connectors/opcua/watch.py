@@ -16,6 +16,7 @@ from plantwatch.runtime.setup import Setup
 from tests.support import until
 from tests.support.models import summing_model
 
+DCS = {"source": "dcs"}
 QUICK = {"security": "none", "sampling": "20ms", "publishing": "20ms", "timeout": "1s"}
 
 
@@ -24,15 +25,16 @@ def toml_keys(table):
 
 
 class Watch:
-    """`nodes` maps signals to node ids, or lists the names of nodes in urn:plant."""
+    """`nodes` maps signals to node ids or to all their keys, or lists the names of nodes in urn:plant."""
 
     def __init__(self, folder, url, nodes, **source):
         nodes = nodes if isinstance(nodes, dict) else {name: f"nsu=urn:plant;s={name}" for name in nodes}
         summing_model(folder / "sum.onnx", inputs=list(nodes))
-        signals = "\n".join(f'{name} = {{ source = "dcs", node = "{node}" }}' for name, node in nodes.items())
+        tables = {name: {"node": node} if isinstance(node, str) else node for name, node in nodes.items()}
+        signals = "\n".join(f"[assets.signals.{name}]\n{toml_keys(DCS | keys)}" for name, keys in tables.items())
         (folder / "plant.toml").write_text(
             f'[sources.dcs]\nkind = "opcua"\nurl = "{url}"\n{toml_keys(QUICK | source)}\n'
-            f'[[assets]]\nnames = ["unit"]\n[assets.signals]\n{signals}\n[assets.monitors.sum]\nmodel = "sum.onnx"'
+            f'[[assets]]\nnames = ["unit"]\n{signals}\n[assets.monitors.sum]\nmodel = "sum.onnx"'
         )
         setup = Setup.load(folder / "plant.toml")
         plan, settings = setup.plan(), setup.config.sources["dcs"]
