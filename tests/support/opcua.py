@@ -26,6 +26,7 @@ async def share_standard_nodes(core, shelf_file=None):
     core.aspace._nodes.update(_standard_nodes)
     objects = _standard_nodes[ua.NodeId(ua.ObjectIds.ObjectsFolder)]
     objects.references = [each for each in objects.references if each.NodeId.NamespaceIndex == 0]
+    objects._reference_index = None
 
 
 class _QuickCore(InternalServer):

@@ -36,7 +36,8 @@ class Units:
         """Look up the units of these items, before their values are used."""
         items = [item for item in nodes if item in self._checked]
         has_property = ua.NodeId(ua.Int32(ObjectIds.HasProperty))
-        step = ua.RelativePathElement(has_property, ua.Boolean(False), TargetName=ua.QualifiedName(PROPERTY))
+        forward: Any = False  # as IsInverse, which asyncua sets by default
+        step = ua.RelativePathElement(has_property, forward, TargetName=ua.QualifiedName(PROPERTY))
         paths = [ua.BrowsePath(nodes[item], ua.RelativePath([step])) for item in items]
         results: list[Any] = [None] * len(items)
         with suppress(*UNSUPPORTED):

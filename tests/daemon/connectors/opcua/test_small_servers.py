@@ -120,7 +120,7 @@ def hang_up_beyond(monkeypatch, size):
 )
 async def test_calls_fit_the_servers_messages(tmp_path, monkeypatch, capsys, stated, true, count):
     refused = hang_up_beyond(monkeypatch, true)
-    values = {f"Line_{stated}_Packaging_Station_Conveyor_Motor_Current_{index}": float(index) for index in range(count)}
+    values = {f"Line_4_Packaging_Station_Conveyor_Motor_Current_{index}": float(index) for index in range(count)}
     async with Plant(values, message_size=stated) as plant:
         async with Watch(tmp_path, plant.url, list(values), timeout="10s") as watch:
             await watch.shows(**values)
