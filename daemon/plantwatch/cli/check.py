@@ -5,7 +5,8 @@ import logging
 import math
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -54,6 +55,8 @@ def check_command(
         for name in (each.name for each in batch.common.lab_signals if taps[each.name] < len(batch.assets)):
             some = " on some assets" if taps[name] else ""
             console.print(f'{batch.name} will run uncorrected{some}: add a signal "{name}" from a lab source.')
+    for line in _cannot_alarm(plan, clock.now()):
+        console.print(line, soft_wrap=True)
     console.print(f"\n{config} is valid.")
     if connect:
         with at("--wait"):
@@ -63,6 +66,17 @@ def check_command(
         signals_good, sources_good = listener.show_signals(console), listener.show_sources(console)
         if not (signals_good and sources_good):
             raise typer.Exit(1)
+
+
+def _cannot_alarm(plan: Plan, now: int) -> Iterator[str]:
+    alike = defaultdict(list)
+    for batch in plan.batches:
+        for number, asset in enumerate(batch.assets):
+            if why := batch.task_of(number).cannot_alarm(asset, now):
+                alike[batch.name, why].append(asset)
+    for (monitor, why), assets in alike.items():
+        more = f" and {len(assets) - MOST_ROWS:,} more" * (len(assets) > MOST_ROWS)
+        yield f"{monitor} cannot alarm yet on {', '.join(assets[:MOST_ROWS])}{more}: {why}."
 
 
 class _Listener:

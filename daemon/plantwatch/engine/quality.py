@@ -22,6 +22,7 @@ class Reason(IntEnum):
     FILLED = 50
     STUCK = 55
     SUSPECT_SENSOR = 60
+    NO_BASELINE = 70
     # bad
     GAP = 100
     WARMING_UP = 110

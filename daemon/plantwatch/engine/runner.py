@@ -18,7 +18,7 @@ from plantwatch.engine.results import Results
 from plantwatch.engine.snapshot import Keys, Snapshot, Table, keys_of
 from plantwatch.engine.stage import Block
 from plantwatch.engine.stillness import Habits, Stillness, habits
-from plantwatch.engine.window import Ring, allowed_range
+from plantwatch.engine.window import Ring
 from plantwatch.engine.wiring import Wiring
 
 
@@ -35,7 +35,7 @@ class Runner:
         self._converts = bool((wiring.scale != 1).any() or wiring.offset.any())
         self._gate_blame, self._input_blame = blame[wiring.gate.channels], blame[wiring.inputs]
 
-        allowed = batch.each(lambda task: allowed_range(task.inputs))
+        allowed = batch.each(lambda task: task.allowed)
         self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype)
         known = batch.each(lambda task: habits(task.inputs, task.period), np.float32)
         self._stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)

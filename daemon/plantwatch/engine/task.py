@@ -17,6 +17,7 @@ from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.quality import Verdicts
 from plantwatch.engine.settings import Alert, Bounds
 from plantwatch.engine.stage import Stage
+from plantwatch.engine.window import allowed_range
 
 
 class Task(ABC):
@@ -39,6 +40,15 @@ class Task(ABC):
     @abstractmethod
     def stages(cls, batch: "Batch[Self]") -> list[Stage]:
         """The steps from windows to `fields`, in order. A setting that is not in `shape` comes from `batch.each`."""
+
+    @property
+    def allowed(self) -> Any:
+        """`[2, inputs]`: beyond these, the engine doubts a window. NaN leaves that to the stages."""
+        return allowed_range(self.inputs)
+
+    def cannot_alarm(self, asset: str, now: int) -> str | None:
+        """Why the config leaves this asset without a normal to compare with, if it does."""
+        return None
 
     @property
     def shape(self) -> Hashable:

@@ -24,6 +24,10 @@ class Windows(NamedTuple):
 def allowed_range(inputs: Sequence[Input]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Per input, beyond what it is far outside the training data; NaN where that is not known."""
     low, high = (np.array([getattr(each, end) for each in inputs], float) for end in ("low", "high"))
+    return widened(low, high)
+
+
+def widened(low: NDArray[Any], high: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     margin = RANGE_MARGIN * np.maximum(high - low, 0.01 * np.abs(high))
     return low - margin, high + margin
 

@@ -25,6 +25,10 @@ WORDS = {
     Reason.MODEL_ERROR: ("The model failed, or gave no finite number.", "See the log, and check the inputs' units."),
     Reason.WARMING_UP: ("Filling its window.", "Wait, or fill it from history with plantwatch seed."),
     Reason.GAP: ("Too much of {signal} is missing from the window.", "It clears as fresh samples fill the window."),
+    Reason.NO_BASELINE: (
+        "It cannot alarm yet: what is normal for this machine is not known.",
+        "Wait for its baseline to end, give it one in parameters.baselines, or train on its history.",
+    ),
     Reason.SUSPECT_SENSOR: (
         "A failed transmitter for {signal} would explain this.",
         "Compare it with a second reading.",

@@ -54,20 +54,13 @@ class Judgement:
     coverage: Mapping[str, Coverage] = field(default_factory=dict)
 
 
-class Learner(ABC, Generic[R]):
-    """One object serves one training. It is sent to worker processes, so it should not keep the Dataset."""
+class Reader(ABC, Generic[R]):
+    """What every kind of learner says about the signals to read."""
 
     recipe_type: ClassVar[type[Recipe]]
-    networks: ClassVar[tuple[str, ...]]  # compete under `network = "auto"`
-    baselines: tuple[str, ...]  # always compete
-    named_only: ClassVar[tuple[str, ...]] = ()  # the other networks that a recipe may name
-    keeps_constants = False  # whether an input that never changes is still worth watching
-    options: Mapping[str, Mapping[str, Any]] = {}  # network -> this task's defaults for its options
 
     def __init__(self, recipe: R) -> None:
         self.recipe = recipe
-
-    # Before the history is aligned.
 
     def target_columns(self) -> Sequence[str]:
         """Columns that give the answer away: never inputs by default, and refused as inputs."""
@@ -80,6 +73,16 @@ class Learner(ABC, Generic[R]):
     def extra_signals(self) -> Sequence[str]:
         """Signals to align besides the inputs, so that `Dataset.column` has them."""
         return ()
+
+
+class Learner(Reader[R]):
+    """One object serves one training. It is sent to worker processes, so it should not keep the Dataset."""
+
+    networks: ClassVar[tuple[str, ...]]  # compete under `network = "auto"`
+    baselines: tuple[str, ...]  # always compete
+    named_only: ClassVar[tuple[str, ...]] = ()  # the other networks that a recipe may name
+    keeps_constants = False  # whether an input that never changes is still worth watching
+    options: Mapping[str, Mapping[str, Any]] = {}  # network -> this task's defaults for its options
 
     # Before the split.
 

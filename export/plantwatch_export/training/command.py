@@ -35,9 +35,9 @@ def train_command(
             dask=dask,
             progress=lambda share, note: bar.update(task, completed=share, description=note),
         )
-    print_notices(trained.contest.data.notices)
+    print_notices(trained.notices)
     verdict, judgement = trained.verdict, trained.judgement
-    header = [f"on {'test' if trained.contest.tested else 'validation'} data", *next(iter(verdict.measures.values()))]
+    header = [f"on {trained.judged_on} data", *next(iter(verdict.measures.values()))]
     print(table(header, ([name, *map(number, each.values())] for name, each in verdict.measures.items())), end="\n\n")
     Console().print(Text(str(verdict), "bold green" if verdict.sound else "bold yellow"), soft_wrap=True)
     print(judgement.summary, *judgement.warnings, f"Wrote {out} and {out.with_suffix('.html')}", sep="\n")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import msgspec
@@ -14,56 +13,33 @@ from plantwatch.monitors import bundle
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.values import settings
 from plantwatch.values.errors import UserError, at
-from plantwatch.values.files import write_atomically
 from plantwatch_export.fitting.contest import Contest, finalists
 from plantwatch_export.fitting.dataset import Part
 from plantwatch_export.fitting.export import export
 from plantwatch_export.history import Source
 from plantwatch_export.learners import LEARNERS
-from plantwatch_export.learners.base import Learner
+from plantwatch_export.learners.by_machine import MachineLearner
 from plantwatch_export.learners.recipes import load_recipe
 from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.training.candidates import Candidate, list_candidates, refit, wanted_networks
+from plantwatch_export.training.exported import Exported, bundle_path
 from plantwatch_export.training.learnt import Learnt
 from plantwatch_export.training.loop import Progress
+from plantwatch_export.training.machines import train_machines
 from plantwatch_export.training.manifest import describe
 from plantwatch_export.training.prepare import Prepared, prepare
-from plantwatch_export.training.reading import read_dataset
+from plantwatch_export.training.reading import read_dataset, read_machines
 from plantwatch_export.training.search import Compute, fit_all
 from plantwatch_export.training.verdict import reach_verdict
 
 
 class Trained(Learnt):
-    """What `train` returns."""
-
-    def __repr__(self) -> str:
-        return f"<Trained: {self.verdict} {self.judgement.summary}>"
+    """What `train` returns, where networks have competed."""
 
     def report(self, title: str = "Training report") -> str:
-        """The self-contained HTML page."""
         from plantwatch_export.training.report import render
 
         return render(self, title)
-
-    def save(self, path: str | Path) -> None:
-        """Write the bundle, and the report beside it as .html, each by atomic rename.
-
-        A daemon takes up a new file at once, so a model that is no better than a guess never replaces one.
-        """
-        path = _bundle_path(path)
-        if self.verdict.useless and path.exists():
-            self._write(aside := path.with_suffix(".rejected.onnx"))
-            raise UserError(
-                f"{path}: was not replaced, since the new model is no better than a guess; "
-                f"see {aside.with_suffix('.html')}, and rename {aside} to use it all the same"
-            )
-        self._write(path)
-
-    def _write(self, path: Path) -> None:
-        page = self.report(path.name)
-        bundle.save(path, self.data)
-        with at(path.with_suffix(".html")), write_atomically(path.with_suffix(".html")) as file:
-            file.write(page.encode())
 
 
 def train(
@@ -76,26 +52,30 @@ def train(
     dask: str | None = None,
     progress: Progress = lambda share, note: None,
     **frames: pd.DataFrame,
-) -> Trained:
+) -> Exported:
     """Fit the recipe's candidates, judge the best, and export it. With `out`, write the bundle and its report.
 
     `history` replaces the recipe's: a DataFrame, or a dict of them by run. Further DataFrames replace the files of the
     recipe keys that they are named after, such as `lab`.
     """
-    compute, path = Compute(device=device, jobs=jobs, dask=dask), out and _bundle_path(out)
+    compute, path = Compute(device=device, jobs=jobs, dask=dask), out and bundle_path(out)
     loaded = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     if unknown := set(frames) - set(loaded.__struct_fields__):
         raise TypeError(f"train() got {min(unknown)!r}, which is not a key of a {loaded.task} recipe")
     with at(recipe if isinstance(recipe, str | Path) else "recipe"):
-        learner: Learner[Any] = settings.lookup(LEARNERS, "task", loaded.task)(loaded)
-        candidates = list_candidates(learner)
-        progress(0, "reading the history")
-        data = read_dataset(learner, history, frames)
-        progress(0, "preparing the windows")
-        prepared = prepare(learner, data)
-        contest = _hold_contest(prepared, candidates, compute, progress)
-        progress(1, f"judging {contest.winner.network}")
-        trained = _finish(prepared, contest, compute)
+        learner = settings.lookup(LEARNERS, "task", loaded.task)(loaded)
+        trained: Exported
+        if isinstance(learner, MachineLearner):
+            trained = train_machines(learner, read_machines(learner, history, frames), progress)
+        else:
+            candidates = list_candidates(learner)
+            progress(0, "reading the history")
+            data = read_dataset(learner, history, frames)
+            progress(0, "preparing the windows")
+            prepared = prepare(learner, data)
+            contest = _hold_contest(prepared, candidates, compute, progress)
+            progress(1, f"judging {contest.winner.network}")
+            trained = _finish(prepared, contest, compute)
     if path:
         progress(1, "writing the report")
         trained.save(path)
@@ -143,13 +123,3 @@ def _finish(prepared: Prepared, contest: Contest, compute: Compute) -> Trained:
     windows = contest.validation.thin(8).x()
     data = bundle.pack(export(learner.graph(model, fitted_on), windows), manifest, windows[:: -len(windows) // 2])
     return Trained(learner.recipe, Bundle(data), data, verdict, judgement, contest, prepared.selection)
-
-
-def _bundle_path(out: str | Path) -> Path:
-    path = Path(out)
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise UserError(f"{path}: give the bundle a file name that ends in .onnx")
-    with at(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()  # a folder that cannot be written is found before the fitting
-    return path

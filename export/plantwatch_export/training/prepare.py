@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.engine.quality import Reason
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import format_duration
 from plantwatch_export.fitting.dataset import Dataset, Part
 from plantwatch_export.fitting.examples import Examples, Targets
+from plantwatch_export.fitting.inputs import check_resolution, check_usable, is_constant, known, why_unusable
 from plantwatch_export.fitting.split import Mask, any_within, by_run, fold_masks, left_out, split_ticks, window_ends
 from plantwatch_export.learners.base import Learner
 from plantwatch_export.training.select import Selection, select_inputs
-
-EXPECTED = (Reason.WARMING_UP, Reason.NOT_APPLICABLE)
-FEWEST_STEPS = 200  # float32 values across a signal's usual range
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +80,8 @@ def prepare(learner: Learner[Any], data: Dataset) -> Prepared:
     shortest, out = min(recipe.windows), left_out(recipe, data)
     usable = data.usable(shortest, data.inputs)
     if not usable.any():
-        raise UserError(_why_unusable(learner, data))
-    _check_means(recipe.period, data)
-    if usable.mean() < 0.5 and (fault := _commonest_fault(data, shortest))[0] not in EXPECTED:
-        data.notices.append(f"only {usable.mean():.0%} of the windows are usable, mostly because of {_told(*fault)}")
+        raise UserError(why_unusable(data, shortest, recipe.period))
+    check_usable(data, shortest, recipe.period)
     counted = usable & ~out & learner.labelled(data)
     if not counted.any():
         raise UserError(
@@ -102,13 +96,13 @@ def prepare(learner: Learner[Any], data: Dataset) -> Prepared:
     train = prepared.of_part(Part.TRAIN, shortest)
     _check_targets(train)
     fitted = covered(train)
-    constant = {name for name in data.inputs if _is_constant(_known(data.column(name)[fitted]))}
+    constant = {name for name in data.inputs if is_constant(known(data.column(name)[fitted]))}
     selection = select_inputs(recipe, train, set() if learner.keeps_constants else constant)
     for name in selection.kept:
         if name in constant:
             data.notices.append(f'the input "{name}" never changes in the training part, so it teaches nothing')
         else:
-            _check_resolution(name, _known(data.column(name)[fitted]))
+            check_resolution(name, known(data.column(name)[fitted]))
     rows = data.rows(selection.kept) if selection.dropped else prepared.rows
     return replace(prepared, selection=selection, rows=rows)
 
@@ -120,67 +114,14 @@ def covered(examples: Examples) -> Mask:
     return any_within(ends, 0, examples.window - 1)[: len(examples.rows)]
 
 
-def _why_unusable(learner: Learner[Any], data: Dataset) -> str:
-    window, period = min(learner.recipe.windows), format_duration(learner.recipe.period)
-    longest = max(span.stop - span.start for span in data.spans)
-    if longest < window:
-        return f"the history spans {longest} ticks of {period}, too few for a window of {window}; shorten either"
-    reason, signal = _commonest_fault(data, window)
-    remedy = (
-        "check `run_when`" if reason is Reason.NOT_APPLICABLE else "drop that input, or check its max_age and range"
-    )
-    return f"every window would be bad, most often with {_told(reason, signal)}; {remedy}"
-
-
-def _commonest_fault(data: Dataset, window: int) -> tuple[Reason, str | None]:
-    counts = data.qualities(window, data.described(data.inputs))
-    return next(fault for fault, _ in counts.most_common() if fault[0].quality == "bad")
-
-
-def _told(reason: Reason, signal: str | None) -> str:
-    return f'{reason.text} for "{signal}"' if signal else str(reason.text)
-
-
-def _check_means(period: int, data: Dataset) -> None:
-    for each in data.described(data.inputs):
-        if each.aggregate == "mean" and each.interval and each.interval >= period:
-            raise UserError(
-                f'signals.{each.name}: aggregate = "mean" needs several samples a period, but there is one every '
-                f"{format_duration(each.interval)}; remove the key, or lengthen `period`"
-            )
-
-
 def _check_targets(train: Examples) -> None:
     targets = train.targets
     for index, name in enumerate(targets.names):
         values = targets.values[np.unique(train.ticks[:, None] + targets.offsets[[0, -1]]), index]
-        if _is_constant(values):
+        if is_constant(values):
             always = f'"{targets.classes[index][int(values[0])]}"' if targets.classes else f"{values[0]:g}"
             raise UserError(
                 f'the target "{name}" is constant ({always}) in the training part, so there is nothing to learn; '
                 "use history in which it varies, or move the split"
             )
-        _check_resolution(name, values)
-
-
-def _known(values: NDArray[Any]) -> NDArray[Any]:
-    return np.compress(~np.isnan(values), values)
-
-
-def _is_constant(values: NDArray[Any]) -> bool:
-    return not len(values) or bool(np.ptp(values) <= 1e-13 * np.abs(values).max())  # a mean of equals has round-off
-
-
-def _check_resolution(name: str, values: NDArray[Any]) -> None:
-    if np.abs(values).max() > 1e18:
-        raise UserError(f'"{name}" reaches {np.abs(values).max():.3g}, too large for float32; give it a `range`')
-    low, high = np.quantile(values[:: len(values) // 100_000 + 1], [0.01, 0.99])
-    if _is_constant(np.array([low, high])):
-        low, high = values.min(), values.max()
-    size = max(abs(low), abs(high))
-    step = float(np.spacing(np.float32(size)))
-    if high - low < FEWEST_STEPS * step:
-        raise UserError(
-            f'"{name}" lies near {size:,.7g} and varies by {high - low:.3g}, which a model would lose: its float32 '
-            f"numbers are {step:.3g} apart there. Subtract the offset at the source, or leave the signal out"
-        )
+        check_resolution(name, values)

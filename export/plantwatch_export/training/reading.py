@@ -1,6 +1,7 @@
 """Read a recipe's history and have the engine align it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,40 @@ from plantwatch.values.errors import UserError, at
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.labs import read_lab
 from plantwatch_export.history import History, Source, read_runs
-from plantwatch_export.learners.base import Learner
+from plantwatch_export.learners.base import Reader
 from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds, align
+from plantwatch_export.playing.playback import Histories
 from plantwatch_export.recipes.recipe import Recipe
 
 MOST_VALUES = 10**9  # ticks x signals; training takes about 40 bytes for each
 
 
-def read_dataset(
-    learner: Learner[Any], history: Source | Mapping[str, Source] | None, frames: Mapping[str, pd.DataFrame]
+def read_dataset(learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame]) -> Dataset:
+    runs = {name: run for some in _read_runs(learner.recipe, history) for name, run in some.items()}
+    return _align(learner, runs, _choose_inputs(learner, runs), frames)
+
+
+def read_machines(
+    learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame]
+) -> Iterator[Dataset]:
+    """Each run by itself. A table of files is read one entry at a time, and its first entry gives the inputs."""
+    inputs: tuple[str, ...] = ()
+    units: dict[str, set[str | None]] = defaultdict(set)
+    for runs in _read_runs(learner.recipe, history):
+        inputs = inputs or _choose_inputs(learner, runs)
+        for name in list(runs):
+            with at(f'run "{name}"') if name != ONLY_RUN else nullcontext():
+                data = _align(learner, {name: runs.pop(name)}, inputs, frames)
+            for signal in inputs:
+                units[signal].add(data.unit(signal))
+                _check_units(signal, units[signal])
+            yield data
+
+
+def _align(
+    learner: Reader[Any], runs: Mapping[str, History], inputs: tuple[str, ...], frames: Mapping[str, pd.DataFrame]
 ) -> Dataset:
     recipe = learner.recipe
-    runs = _read_runs(recipe, history)
-    inputs = _choose_inputs(learner, runs)
     names = list(dict.fromkeys([*inputs, *learner.extra_signals()]))
     ticks = sum((each.end - each.start) // recipe.period + 1 for each in runs.values())
     if ticks * len(names) > MOST_VALUES:
@@ -45,13 +67,19 @@ def read_dataset(
         with at(f'run "{name}"') if len(runs) > 1 else nullcontext():
             aligned.append(align(run, recipe.period, names, feeds, asset=name, labs=labs[name], tasks=tasks))
     for column, name in enumerate(names):
-        if len(units := sorted({unit for each in aligned if (unit := each.inputs[column].unit)})) > 1:
-            raise UserError(f'"{name}" is in {units[0]} in one run and {units[1]} in another; export it in one unit')
+        _check_units(name, {each.inputs[column].unit for each in aligned})
     said += [notice for each in aligned for notice in each.notices]
     return Dataset(tuple(runs), tuple(runs.values()), tuple(aligned), feeds, inputs, frames, list(dict.fromkeys(said)))
 
 
-def _read_runs(recipe: Recipe, history: Source | Mapping[str, Source] | None) -> dict[str, History]:
+def _check_units(name: str, found: set[str | None]) -> None:
+    if len(units := sorted(filter(None, found))) > 1:
+        raise UserError(f'"{name}" is in {units[0]} in one run and {units[1]} in another; export it in one unit')
+
+
+def _read_runs(recipe: Recipe, history: Histories | None) -> Iterator[dict[str, History]]:
+    """The runs of each entry of the history."""
+
     def files(names: str | list[str]) -> Source:
         listed = [names] if isinstance(names, str) else names
         return [(recipe.folder or Path()) / Path(name).expanduser() for name in listed]
@@ -62,14 +90,14 @@ def _read_runs(recipe: Recipe, history: Source | Mapping[str, Source] | None) ->
         named = recipe.history
         history = {name: files(each) for name, each in named.items()} if isinstance(named, dict) else files(named)
     sources = history if isinstance(history, Mapping) else {"": history}
-    return {
-        " ".join(filter(None, [machine, run])) or ONLY_RUN: each
-        for machine, source in sources.items()
-        for run, each in read_runs(source, recipe.run_column, recipe).items()
-    }
+    for machine, source in sources.items():
+        yield {
+            " ".join(filter(None, [machine, run])) or ONLY_RUN: each
+            for run, each in read_runs(source, recipe.run_column, recipe).items()
+        }
 
 
-def _choose_inputs(learner: Learner[Any], runs: Mapping[str, History]) -> tuple[str, ...]:
+def _choose_inputs(learner: Reader[Any], runs: Mapping[str, History]) -> tuple[str, ...]:
     recipe, (asset, first) = learner.recipe, next(iter(runs.items()))
 
     def column(name: str) -> str:

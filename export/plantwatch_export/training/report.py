@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -14,9 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from plantwatch.values.times import format_duration
-from plantwatch_export.report.blocks import COLOURS, Plot, Table, number, percent
+from plantwatch_export.report.blocks import COLOURS, Plot, Section, Table, number, percent
 from plantwatch_export.terminal import counted
 from plantwatch_export.training import sections
+from plantwatch_export.training.exported import Exported
 from plantwatch_export.training.learnt import Learnt
 
 STYLE: dict[Any, Any] = {
@@ -42,8 +44,20 @@ _NUMBER = re.compile(r"[-+<\N{EN DASH}\d]")
 
 
 def render(trained: Learnt, title: str) -> str:
-    manifest, judgement = trained.bundle.manifest, trained.judgement
     availability, good = sections.availability(trained)
+    parts = [
+        sections.candidates(trained),
+        *trained.judgement.sections,
+        availability,
+        sections.inputs(trained),
+        sections.split(trained),
+        sections.fitting(trained),
+    ]
+    return page(trained, title, {**trained.judgement.figures, "Time with good inputs": percent(good)}, parts)
+
+
+def page(trained: Exported, title: str, figures: Mapping[str, str], parts: Sequence[Section]) -> str:
+    manifest, judgement = trained.bundle.manifest, trained.judgement
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -58,15 +72,8 @@ def render(trained: Learnt, title: str) -> str:
         ],
         verdict=trained.verdict,
         judgement=judgement,
-        figures={**judgement.figures, "Time with good inputs": percent(good)},
-        sections=[
-            sections.candidates(trained),
-            *judgement.sections,
-            availability,
-            sections.inputs(trained),
-            sections.split(trained),
-            sections.fitting(trained),
-        ],
+        figures=figures,
+        sections=parts,
     )
 
 

@@ -1,0 +1,103 @@
+"""Compare each window with its machine's normal, and raise and hold the alarm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plantwatch.engine.arrays import Flags, Indexes
+from plantwatch.engine.quality import Reason
+from plantwatch.engine.stage import Block, Outcome, Stage, State
+from plantwatch.monitors.stages.health.culprits import explain
+from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
+from plantwatch.values.times import NEVER
+
+LABELS = ("normal", "abnormal")
+RELEASE = 0.75  # an alarm holds until the deviation falls below this
+MOST_DRIVERS = 3
+
+
+def expected_name(signal: str) -> str:
+    return f"{signal}_expected"
+
+
+class Alarm(Stage):
+    """Reads the notes of `Normals`."""
+
+    name = "alarm"
+
+    def __init__(self, inputs: Sequence[str], watched: Sequence[int], window: int) -> None:
+        """`watched` indexes `inputs`, and the others are conditions. `window` is in nanoseconds."""
+        self.meaning = repr(list(inputs))
+        self._watched, self._window = np.array(watched), window
+        self._conditions = np.setdiff1d(np.arange(len(inputs)), watched)
+        self._names = [inputs[each] for each in watched]
+
+    def initial_state(self, assets: int) -> State:
+        return {
+            "abnormal": np.zeros(assets, bool),
+            "unseen_at": np.full(assets, -NEVER),  # when a condition was last out of its range
+            "unseen": np.full(assets, -1),  # and which
+        }
+
+    def run(self, block: Block, state: State) -> Outcome:
+        normal = Normal(*(block.notes[name] for name in Normal._fields))
+        ready = block.notes["ready"]  # [ticks, assets]
+        readings = block.windows[:, :, -1]
+        outside = (readings < normal.allowed[:, 0]) | (readings > normal.allowed[:, 1])
+        outside &= (block.usable & ready)[..., None]
+        unseen, remembered = self._unseen_condition(block, state, outside)
+
+        residuals = normal.residuals(block.notes["features"])  # [ticks, assets, summaries, signals]
+        deviation = (np.abs(residuals) / normal.limit).reshape(*ready.shape, -1).max(axis=2)
+        judged = block.usable & ready & (unseen < 0)
+        abnormal = _hold(judged & (deviation >= 1), ~ready | (judged & (deviation < RELEASE)), state["abnormal"])
+        excess, drivers = self._blame(normal, residuals, block.usable & ready & (deviation >= RELEASE), abnormal)
+
+        actual = readings[..., self._watched]
+        expected = np.where(ready[..., None], actual - excess, np.nan)
+        values = {
+            "label": np.where(ready, abnormal, -1),
+            "deviation": np.where(ready & (abnormal | (unseen < 0)), deviation, np.nan),
+            "drivers": drivers,
+        }
+        for column, name in enumerate(self._names):
+            values[name] = actual[..., column]
+            values[expected_name(name)] = expected[..., column]
+
+        # Signals that agree with each other, where they have never been, are no fault and no proof of health.
+        blame = unseen
+        if outside.any():
+            blame = np.where((unseen < 0) & ~abnormal & outside.any(axis=2), outside.argmax(axis=2), unseen)
+        reason = np.where(ready, (blame >= 0) * Reason.OUT_OF_TRAINING_RANGE, Reason.NO_BASELINE)
+        reason = np.where(judged & np.isnan(deviation), Reason.MODEL_ERROR, reason)
+        return Outcome(values, reason=reason, blame=blame, state={"abnormal": abnormal[-1], **remembered})
+
+    def _unseen_condition(self, block: Block, state: State, outside: Flags) -> tuple[Indexes, State]:
+        """`[ticks, assets]`: a condition that is out of its range somewhere in the window, or -1."""
+        if not len(self._conditions):
+            return np.full(block.usable.shape, -1), {}
+        outside, times = outside[..., self._conditions], block.times[:, None]
+        ticks = np.arange(1, len(times) + 1)[:, None]
+        latest = np.maximum.accumulate(ticks * outside.any(axis=2))  # 0 is the state's
+        which = np.take_along_axis(np.vstack([state["unseen"], self._conditions[outside.argmax(axis=2)]]), latest, 0)
+        when = np.where(latest > 0, block.times[latest - 1], state["unseen_at"])
+        return np.where(when > times - self._window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
+
+    def _blame(self, normal: Normal, residuals: Singles, notable: Flags, abnormal: Flags) -> tuple[Singles, Indexes]:
+        """Each reading less what is expected, `[ticks, assets, signals]`, and the drivers of each alarm."""
+        excess = residuals[:, :, NOW]
+        drivers = np.full((*notable.shape, MOST_DRIVERS), -1)
+        if notable.any():
+            excess = excess.copy()
+            culprits, excess[notable] = explain(normal, notable.nonzero()[1], residuals[notable])
+            drivers[notable] = np.where(abnormal[notable][:, None], culprits[:, :MOST_DRIVERS], -1)
+        return excess, drivers
+
+
+def _hold(raised: Flags, released: Flags, before: Flags) -> Flags:
+    """`[ticks, assets]`: whether an alarm was raised more lately than it was released."""
+    ticks = np.arange(1, len(raised) + 1)[:, None]
+    last_raised = np.maximum.accumulate(np.where(raised, ticks, np.where(before, 0, -1)))
+    last_released = np.maximum.accumulate(np.where(released, ticks, -1))
+    held: Flags = last_raised > last_released
+    return held

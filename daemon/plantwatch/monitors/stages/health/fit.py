@@ -1,0 +1,185 @@
+"""Learn a machine's normal from healthy windows. Training and a live baseline both do it here."""
+
+import math
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plantwatch.engine.arrays import Floats, Times
+from plantwatch.engine.window import widened
+from plantwatch.monitors.stages.health.normal import (
+    CHANGE,
+    LEVELS,
+    LONG,
+    NOISE,
+    NOW,
+    SHORT,
+    SUMMARIES,
+    Normal,
+    Singles,
+    averaged,
+)
+from plantwatch.values.times import DAY
+
+FOLDS = 5
+MARGIN = 1.5  # from the largest residual on unseen healthy data to the limit
+HORIZON = 30 * DAY  # a signal is taken to wander further in this time than a shorter history shows
+SKEW = 1.3  # a measure of noise has a longer tail than a mean has
+RIDGE = 1e-6  # as a share of each feature's variance
+FEWEST_SPANS = 5
+
+
+class Method(NamedTuple):
+    period: int
+    span: int  # the newest ticks of a window, which the summaries are made of
+    false_alarms: float  # the budget, as a share of healthy time
+    watched: tuple[int, ...]  # indexes of inputs
+
+    def fewest(self, features: int) -> int:
+        """How many windows a normal needs."""
+        return max(FEWEST_SPANS * self.span, 2 * features)
+
+
+class Healthy(NamedTuple):
+    """Windows of one machine, in time order."""
+
+    times: Times  # [n]
+    features: Singles  # [n, summaries, features]
+    extremes: NDArray[Any]  # [2, inputs]: the lowest and highest readings
+
+
+class Fitted(NamedTuple):
+    normal: Normal
+    unseen: Singles  # [n, summaries, signals]: each window's residual from a fit that did not see it
+    wander: Floats  # [signals]: the standard deviation that is allowed for slow movement of the level
+
+
+def fit(healthy: Healthy, method: Method) -> Fitted:
+    """Each summary is a Gaussian. A signal that wanders gets more variance of its own, so no other leans on it."""
+    times, features = healthy.times, healthy.features
+    signals = len(method.watched)
+    origin = features.mean(axis=0, dtype=np.float64)
+    everything = _moments(features, origin)
+    floor = _least_variance(healthy, everything.covariance, method)  # [summaries, features]
+
+    _, weights, _ = _regress(everything, floor, signals)
+    variance = np.einsum("vsf,vfg,vsg->vs", weights, everything.covariance, weights, optimize=True)
+    wander = _wander(variance, origin[CHANGE, :signals], int(times[-1] - times[0]) + method.period)
+    own = floor.copy()
+    own[:, :signals] += wander
+
+    unseen = np.empty((*features.shape[:2], signals), np.float32)
+    for fold in np.array_split(np.arange(len(times)), FOLDS):
+        reach = method.span // 2 * method.period  # windows as near as this share most of their rows
+        first, last = np.searchsorted(times, [times[fold[0]] - reach, times[fold[-1]] + reach + 1])
+        centre, weights, _ = _regress(everything.without(_moments(features[first:last], origin)), own, signals)
+        held = slice(fold[0], fold[-1] + 1)
+        unseen[held] = residuals_of(features[held], origin + centre, weights)
+
+    variance = np.maximum(np.square(unseen).mean(axis=0, dtype=np.float64), floor[:, :signals]) + wander
+    limit = _rare(times, method)[:, None] * np.sqrt(variance)
+    limit = np.maximum(limit, limit_from(peaks_of(unseen, times, method), limit, method))
+
+    allowed = np.array(widened(*healthy.extremes))
+    allowed[:, method.watched] += [
+        -limit[NOW],
+        limit[NOW],
+    ]  # so a lone signal alarms before it gets there
+    centre, weights, spread = _regress(everything, own, signals)
+    arrays = origin + centre, weights, spread, limit, allowed
+    return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[LONG]))
+
+
+def peaks_of(residuals: NDArray[Any], times: Times, method: Method) -> NDArray[Any]:
+    """`[spans, summaries, signals]`: the largest residuals in each span of time."""
+    span = times // (method.span * method.period)
+    peaks: NDArray[Any] = np.maximum.reduceat(np.abs(residuals), np.flatnonzero(np.diff(span, prepend=span[0] - 1)))
+    return peaks
+
+
+def limit_from(peaks: NDArray[Any], limit: NDArray[Any], method: Method) -> NDArray[Any]:
+    """Clear of all the peaks but the worst few, as many as the budget allows. An alarm lasts about two spans."""
+    kept = len(peaks) - int(method.false_alarms * len(peaks) / 2)
+    largest: NDArray[Any] = peaks[np.argsort((peaks / limit).max(axis=(1, 2)))[:kept]].max(axis=0)
+    return MARGIN * largest
+
+
+def residuals_of(features: Singles, centre: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """As `Normal.residuals`, but quick for many windows of one machine."""
+    residuals: NDArray[Any] = (features - centre).swapaxes(0, 1) @ weights.swapaxes(1, 2)
+    return residuals.swapaxes(0, 1)
+
+
+class _Moments(NamedTuple):
+    rows: int
+    sums: Floats  # [summaries, features]
+    products: Floats  # [summaries, features, features]
+
+    @property
+    def mean(self) -> Floats:
+        return self.sums / self.rows
+
+    @property
+    def covariance(self) -> Floats:
+        return self.products / self.rows - self.mean[:, :, None] * self.mean[:, None, :]
+
+    def without(self, part: "_Moments") -> "_Moments":
+        return _Moments(self.rows - part.rows, self.sums - part.sums, self.products - part.products)
+
+
+def _moments(features: Singles, origin: Floats) -> _Moments:
+    sums = np.zeros(origin.shape)
+    products = np.zeros((*origin.shape, origin.shape[1]))
+    for summary, own in enumerate(origin):
+        centred = features[:, summary] - own
+        sums[summary] = centred.sum(axis=0)
+        products[summary] = centred.T @ centred
+    return _Moments(len(features), sums, products)
+
+
+def _regress(moments: _Moments, own: Floats, signals: int) -> tuple[Floats, Floats, Floats]:
+    """The centre, weights and spread of a `Normal`. `own` is variance that a feature shares with no other."""
+    covariance = moments.covariance + own[:, :, None] * np.eye(own.shape[1])
+    scale = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    scales = scale[:, :, None] * scale[:, None, :]
+    precision = (np.linalg.inv(covariance / scales) / scales)[:, :signals]
+    diagonal = np.diagonal(precision, axis1=1, axis2=2)
+    return moments.mean, precision / diagonal[:, :, None], diagonal**-0.5
+
+
+def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Floats:
+    """Nothing is known more finely than it is read. A constant is taken to be read to a thousandth of its size."""
+    readings = healthy.features[:: len(healthy.times) // 50_000 + 1, NOW, : len(method.watched)]
+    size = np.abs(readings).max(axis=0).astype(float)
+    gaps = np.diff(np.sort(readings, axis=0), axis=0)
+    step = np.where(gaps > 0, gaps, np.inf).min(axis=0)
+    step = np.where(np.isfinite(step), step, np.maximum(1e-3 * size, 1e-6))
+    rounding = np.square(1e-6 * np.abs(healthy.features[0]), dtype=float) + 1e-24  # of float32
+    floor: Floats = RIDGE * np.diagonal(covariance, axis1=1, axis2=2) + rounding
+    floor[:, : len(step)] += step**2 / 12 / np.array(averaged(method.span))[:, None] + (1e-6 * size) ** 2
+    return floor
+
+
+def _wander(variance: Floats, trend: Floats, duration: int) -> Floats:
+    """`[summaries, signals]`: the variance to allow for slow movement, from that of the residuals.
+
+    Noise changes within a window as much as it does over the whole history. What does not is wandering.
+    """
+    slow = np.clip(1 - variance[CHANGE] / np.maximum(variance[SHORT] + variance[LONG], 1e-30), 0, 1)
+    wander = np.zeros(variance.shape)
+    wander[LEVELS] = variance[LEVELS] * slow**2 * math.sqrt(max(HORIZON / duration, 1))
+    wander[CHANGE] = (slow * trend) ** 2  # what was rising may level off
+    return wander
+
+
+def _rare(times: Times, method: Method) -> Floats:
+    """`[summaries]`: how many standard deviations spend the budget, by an approximation of Student's t."""
+    chance = method.false_alarms / (2 * len(SUMMARIES) * len(method.watched))
+    normal = -NormalDist().inv_cdf(chance)
+    ticks = np.diff(times, prepend=0) // method.period
+    freedom = np.array([np.minimum(ticks, each).sum() / each for each in averaged(method.span)])
+    student: Floats = np.sqrt(freedom * np.expm1(normal**2 * (freedom - 1.5) / (freedom - 1) ** 2))
+    student[NOISE] *= SKEW
+    return student

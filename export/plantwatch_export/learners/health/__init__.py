@@ -1,0 +1,1 @@
+"""Machine health from healthy history alone."""

@@ -1,0 +1,75 @@
+"""Find the parts of a "healthy" history that do not look it. Left in, they would blind the monitor to their like."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from plantwatch.engine.arrays import Indexes, Times
+from plantwatch.monitors.stages.health.fit import Healthy, Method, fit, residuals_of
+from plantwatch.monitors.stages.health.normal import LEVELS, LONG, Normal, Singles
+
+SUSPECT, FAR = 5, 12  # robust standard deviations
+RECURRING = 4  # what one signal does this often is part of normal running
+MOST_SHARE = 0.25  # of the history, for one stretch
+BRIEF = 0.02  # of the history
+
+
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    signal: int  # among the watched
+    size: float  # its largest residual, in its own unit and with its sign
+
+
+def odd_stretches(healthy: Healthy, normal: Normal, method: Method) -> list[Stretch]:
+    times, features = healthy.times, healthy.features
+    _, distance = _distances(features, normal)
+    if distance.max() < SUSPECT:
+        return []
+    # A fault has bent the fit towards itself, so it stands out fully only against a fit without it.
+    usual = distance <= max(SUSPECT, np.quantile(distance, 1 - MOST_SHARE))
+    normal = fit(Healthy(times[usual], features[usual], healthy.extremes), method).normal
+    residuals, distance = _distances(features, normal)
+    far = np.flatnonzero(distance > FAR)
+    if not len(far):
+        return []
+
+    span = method.span * method.period
+    by_signal: dict[int, list[tuple[Indexes, float]]] = defaultdict(list)
+    for rows in np.split(far, np.flatnonzero(np.diff(times[far]) > max(4 * span, 4 * np.median(np.diff(times)))) + 1):
+        signal = int(np.square(residuals[rows] / normal.spread[LEVELS]).sum(axis=(0, 1)).argmax())
+        own = residuals[rows, :, signal].ravel()
+        by_signal[signal].append((rows, float(own[np.abs(own).argmax()])))
+
+    found = []
+    for signal, stretches in by_signal.items():
+        typical = np.median([abs(size) for _, size in stretches]) if len(stretches) >= RECURRING else 0
+        levels = features[:, LONG, signal]
+        for rows, size in stretches:
+            share = (rows[-1] - rows[0]) / len(times)
+            if abs(size) > 5 * typical and share < MOST_SHARE and not _is_switch(times, levels, rows, span, size):
+                first, last = int(times[rows[0]]), int(times[rows[-1]])
+                margin = span + (last - first) // 4  # a fault grows before it shows
+                found.append(Stretch(max(first - margin, times[0]), min(last + margin, times[-1]), signal, size))
+    return found
+
+
+def _distances(features: Singles, normal: Normal) -> tuple[Singles, Singles]:
+    """The residuals of the levels, and `[n]`: the largest of each window's, in robust standard deviations."""
+    residuals = residuals_of(features, normal.centre, normal.weights)[:, LEVELS]
+    sample = residuals[:: len(features) // 10_000 + 1]
+    middle = np.median(sample, axis=0)
+    usual = np.quantile(np.abs(sample - middle), 0.75, axis=0) / 1.15  # the standard deviation, if Gaussian
+    residuals = residuals - middle
+    return residuals, (np.abs(residuals) / np.maximum(usual, 0.1 * normal.spread[LEVELS])).max(axis=(1, 2))
+
+
+def _is_switch(times: Times, levels: Singles, rows: Indexes, span: int, size: float) -> bool:
+    """A brief upset that leaves the signal at another level is a start, a stop or a change of load."""
+    first, last = times[rows[0]], times[rows[-1]]
+    before, after = np.searchsorted(times, [first - span, last + span])
+    if last - first > max(4 * span, BRIEF * (times[-1] - times[0])):
+        return False
+    change = abs(levels[min(after, len(times) - 1)] - levels[max(before - 1, 0)])
+    return bool(change > max(levels.std() / 2, abs(size) / 4))
