@@ -1,6 +1,5 @@
 """Learn a machine's normal from healthy windows. Training and a live baseline both do it here."""
 
-import math
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from plantwatch.values.times import DAY
 FOLDS = 5
 MARGIN = 1.5  # from the largest residual on unseen healthy data to the limit
 HORIZON = 30 * DAY  # a signal is taken to wander further in this time than a shorter history shows
+GROWTH = 0.2  # its variance grows with this power of time; a random walk has 1
 SKEW = 1.3  # a measure of noise has a longer tail than a mean has
 RIDGE = 1e-6  # as a share of each feature's variance
 FEWEST_SPANS = 5
@@ -64,11 +64,12 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
     everything = _moments(features, origin)
     floor = _least_variance(healthy, everything.covariance, method)  # [summaries, features]
 
-    _, weights, _ = _regress(everything, floor, signals)
-    variance = np.einsum("vsf,vfg,vsg->vs", weights, everything.covariance, weights, optimize=True)
-    wander = _wander(variance, origin[CHANGE, :signals], int(times[-1] - times[0]) + method.period)
-    own = floor.copy()
-    own[:, :signals] += wander
+    own, duration = floor, int(times[-1] - times[0]) + method.period
+    for _ in range(2):  # at first, two signals that wander seem to explain each other
+        _, weights, _ = _regress(everything, own, signals)
+        variance = (weights @ everything.covariance * weights).sum(axis=2)
+        wander = _wander(variance, origin[CHANGE, :signals], duration)
+        own = floor + np.pad(wander, ((0, 0), (0, floor.shape[1] - signals)))
 
     unseen = np.empty((*features.shape[:2], signals), np.float32)
     for fold in np.array_split(np.arange(len(times)), FOLDS):
@@ -163,14 +164,14 @@ def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Flo
 
 
 def _wander(variance: Floats, trend: Floats, duration: int) -> Floats:
-    """`[summaries, signals]`: the variance to allow for slow movement, from that of the residuals.
+    """`[summaries, signals]`: the variance to allow for slow movement, from that of the residuals and the mean change.
 
     Noise changes within a window as much as it does over the whole history. What does not is wandering.
     """
     slow = np.clip(1 - variance[CHANGE] / np.maximum(variance[SHORT] + variance[LONG], 1e-30), 0, 1)
     wander = np.zeros(variance.shape)
-    wander[LEVELS] = variance[LEVELS] * slow**2 * math.sqrt(max(HORIZON / duration, 1))
-    wander[CHANGE] = (slow * trend) ** 2  # what was rising may level off
+    wander[LEVELS] = variance[LEVELS] * slow * max(HORIZON / duration, 1) ** GROWTH
+    wander[CHANGE] = slow * (2 * variance[CHANGE] + trend**2)  # what was rising may level off
     return wander
 
 
