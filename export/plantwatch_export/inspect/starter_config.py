@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.settings import Monitor, Signal
+from plantwatch.monitors.tasks.base import ModelTask
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert, plain
 from plantwatch.values.times import format_duration
@@ -79,7 +80,7 @@ class BundleView:
 
         name = re.sub(r"\W+", "_", self.path.stem)
         own = Monitor(model=Path(toml.relative(self.path, folder)), run_when=feeds.run_when)
-        assets = [*self.manifest.details.get("bands", ())]  # a regimes model knows its machines by name
+        assets = list(self.task.machines) if isinstance(self.task, ModelTask) else []
         if assets == [ONLY_RUN]:
             own, assets = replace(own, parameters={"bands_of": ONLY_RUN}), []
         monitors = feeds.monitors | {f"{name}_model" if name in feeds.monitors else name: own}

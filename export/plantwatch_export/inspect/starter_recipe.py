@@ -14,6 +14,7 @@ from plantwatch_export.history.names import match_name, short_name
 from plantwatch_export.history.profile import Profile, TagProfile
 from plantwatch_export.history.types import History, ReadOptions
 from plantwatch_export.inspect import toml
+from plantwatch_export.inspect.starter_health import likely_conditions, short_window, watchable
 from plantwatch_export.inspect.starter_window import daily_window, supported_window, usual_window
 from plantwatch_export.inspect.stops import THROUGHPUT, Stop, find_stop
 from plantwatch_export.learners import LEARNERS
@@ -50,6 +51,8 @@ def starter_recipe(
     # A slow tag beside a soft sensor's target is likely another lab value, which would not be known live.
     inputs = [name for name in usable if name not in sparse or task == "classify"]
     inputs += [target] if target and task == "forecast" else []
+    if task == "health":
+        inputs = watchable(runs, inputs) or inputs
     if not inputs:
         raise UserError("no tag is left to be an input; export the signals that the daemon will receive too")
     longest = max(runs, key=lambda run: run.end - run.start)
@@ -59,6 +62,8 @@ def starter_recipe(
         window = min(window, supported_window(tags[target].good + tags[target].uncertain, len(inputs)))
     if task == "forecast":
         window = max(window, daily_window(longest, [target] if target else inputs, period))
+    if task == "health":
+        window = short_window((longest.end - longest.start) // period + 1)
 
     called = partial(short_name, headings=tags)  # names end up in results and metrics
 
@@ -79,11 +84,14 @@ def starter_recipe(
     lines += [
         *(toml.pair(key, value) for key, value in given.items() if value is not None and (value or key == "day_first")),
         f'period = "{format_duration(period)}"  # most tags are sampled this often',
-        f"window = {window}  # ticks: {format_duration(window * period)}",
+        *([f"window = {window}  # ticks: {format_duration(window * period)}"] if window else []),
         "inputs = [",
         *(f"    {toml.value(called(name))}," for name in inputs),
         "]",
     ]
+    if task == "health":
+        line = toml.pair("conditions", [called(name) for name in likely_conditions(runs, inputs)])
+        lines += [f"{line}  # inputs that drive the machine, such as speed or weather; they are never blamed"]
     if task != "regimes" and (stop := find_stop(runs, inputs)):  # to that task, a stop is one more regime
         lines += [_run_when(stop, called(stop.heading), task)]
     lines += [
@@ -105,11 +113,11 @@ def _choose_aim(
     if target is not None:
         if (heading := match_name(target, tags)) is None:
             raise UserError(f'--target: the history has no tag "{target}"; {suggest(target, tags)}')
-        if task == "regimes":
-            raise UserError("--target: regimes are found without one; leave it out")
+        if task in ("health", "regimes"):
+            raise UserError(f'--target: task = "{task}" learns without one; leave it out')
         return task or ("classify" if tags[heading].labels else "soft_sensor"), heading
     classes = [name for name, tag in tags.items() if 2 <= len(tag.labels or ()) <= 50]
-    task = task or ("classify" if classes else "soft_sensor" if sparse else "forecast")
+    task = task or ("classify" if classes else "soft_sensor" if sparse else "health")
     if task not in ("classify", "soft_sensor"):
         return task, None
     if not (guesses := classes[-1:] if task == "classify" else sparse):

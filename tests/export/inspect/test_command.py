@@ -12,10 +12,12 @@ from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert
 from plantwatch.values.times import MINUTE, SECOND
+from plantwatch_export import train
 from plantwatch_export.inspect import inspect_command
 from plantwatch_export.learners.recipes import load_recipe
 from plantwatch_export.playing.aligned import Feeds
 from tests.support import plantwatch
+from tests.support.health import WATCHED, machine
 
 
 def plant(rows=1001):
@@ -52,7 +54,6 @@ def test_the_table_points_out_what_is_wrong(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("task", "extra"),
     [
-        ("forecast", {"fixed": 1}),
         ("classify", {"state": ["run", "trip"] * 500 + ["run"]}),
         ("soft_sensor", {"ash": [None if row % 50 else row for row in range(1001)]}),
     ],
@@ -80,7 +81,7 @@ def test_runs_are_found_and_samples_stored_on_change_get_a_longer_max_age(tmp_pa
         {"time": pd.Timestamp("2024-03-01") + pd.to_timedelta(seconds, "s"), "a": seconds, "b": -seconds}
     )
     pd.concat([frame.assign(pump="P1"), frame.assign(pump="P2")]).to_parquet(tmp_path / "history.parquet")
-    inspect_command(history=[tmp_path / "history.parquet"], recipe=tmp_path / "recipe.toml")
+    inspect_command(history=[tmp_path / "history.parquet"], recipe=tmp_path / "recipe.toml", task="forecast")
     recipe = load_recipe(tmp_path / "recipe.toml")
     assert (recipe.run_column, recipe.signals["a"].max_age) == ("pump", 10 * MINUTE)
 
@@ -91,9 +92,20 @@ def starter(tmp_path, frame, **options):
     return load_recipe(tmp_path / "recipe.toml")
 
 
+@pytest.mark.parametrize("rows", [100, 400])
+def test_a_history_without_labels_gets_a_health_recipe_that_trains(tmp_path, rows):
+    frame = machine(rows).assign(hours=np.arange(rows), fixed=1, fan_on=np.arange(rows) // 20 % 2)
+    recipe = starter(tmp_path, frame)
+    assert (recipe.task, recipe.conditions) == ("health", ["ambient", "fan_on"])
+    assert recipe.inputs == [*WATCHED, "ambient", "fan_on"]
+    train(recipe, out=tmp_path / "health.onnx")
+    inspect_command(history=[tmp_path / "health.onnx"], config=tmp_path / "plant.toml")
+    assert Setup.load(tmp_path / "plant.toml").plan().batches[0].common.cannot_alarm("unit1", 0) is None
+
+
 def test_a_sentinel_is_kept_out_of_training_but_a_reading_that_passes_through_it_is_not(tmp_path):
     frame = plant().assign(probe=[-9999, *np.linspace(4, 5, 1000)], count=np.arange(8999, 10_000))
-    signals = starter(tmp_path, frame).signals
+    signals = starter(tmp_path, frame, task="forecast").signals
     assert (signals["probe"].sentinels, signals["count"].sentinels) == ((-9999,), ())
 
 

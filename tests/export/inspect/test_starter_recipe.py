@@ -37,7 +37,7 @@ def test_a_soft_sensor_gets_a_window_that_its_samples_can_support(tmp_path, ever
 @pytest.mark.parametrize(("cycle", "window"), [(24, 24), (17, 15), (6, 15)])
 def test_a_forecast_of_a_daily_cycle_sees_a_whole_day(tmp_path, cycle, window):
     tank = wandering(0) + 20 * np.sin(2 * np.pi * HOURS / cycle)
-    assert starter(tmp_path, {"tank": tank}).window == window
+    assert starter(tmp_path, {"tank": tank}, task="forecast").window == window
 
 
 def test_a_soft_sensor_runs_only_while_the_feed_does_if_the_history_shows_a_stop(tmp_path):

@@ -56,6 +56,11 @@ def test_each_machine_has_its_own_bands(model):
     assert results(model, other, "c").deviation.isna().all()
 
 
+def test_training_names_the_machines_that_get_no_bands():
+    trained = fit({"a": history(0), "brief": history(1)[:9]}, epochs=1)
+    assert any(each.startswith("brief cannot alarm in any regime") for each in trained.judgement.warnings)
+
+
 def test_the_report_tells_of_the_regimes(model):
     page = model.with_suffix(".html").read_text()
     for expected in ("The elbow", "The history by regime", "more rising", "more falling", "all signals steady and low"):
@@ -88,6 +93,7 @@ def test_without_names_the_elbow_chooses_and_regimes_rise_in_order():
         ({"names": ["on", "On"]}, "names must differ"),
         ({"names": ["on", "unknown"]}, "is taken"),
         ({"names": NAMES, "clusters": 2}, "4 are given, but 2 regimes were found"),
+        ({"clusters": 1}, 'task = "health"'),
         ({"target": "regime"}, "without labels"),
         ({"previous": "absent.onnx"}, "previous.*absent.onnx"),
         ({"previous": str(SHIPPED)}, "another period"),

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags, Floats, Indexes, Times
+from plantwatch.engine.quality import Reason
+from plantwatch.engine.runs import held
 from plantwatch.engine.stage import Block, Outcome, Stage, State
 from plantwatch.monitors.stages import bands
 from plantwatch.values.times import NEVER
@@ -31,12 +33,14 @@ class Deviation(Stage):
         self.meaning = meaning
         self._period, self._window, self._normal = period, window, normal
         self._span = window // 6 | 1  # the newest rows, whose median is judged
+        self._given_any = np.isfinite(normal.given).any((1, 2, 3))
         self._blank = bands.empty(1, *normal.given.shape[1:3])
 
     def initial_state(self, assets: int) -> State:
         return {
             "regime": np.full(assets, -1),
             "since": np.zeros(assets, np.int64),  # when the regime began
+            "standing": np.zeros(assets),  # the latest deviation in a settled regime
             "baseline": self._normal.baseline.copy(),  # the period that the sums belong to
             **bands.empty(*self._normal.given.shape[:3]),
         }
@@ -50,19 +54,32 @@ class Deviation(Stage):
         learnt = self._learn(block, state, regime, lasted >= self._window)
 
         settled = lasted >= self._span
-        scores = self._scores(block, {**state, **learnt}, regime, settled)
-        furthest = np.abs(scores).argmax(2)
-        score = np.take_along_axis(scores, furthest[..., None], 2)[..., 0]
+        sums = {**state, **learnt}
+        scores = np.full((*settled.shape, block.windows.shape[3]), np.nan)
+        scores[settled] = self._scores(block, sums, settled, regime[settled])
         learning = block.times[:, None] < self._normal.baseline[:, 1]
-        status = np.select([learning, ~settled, np.isnan(score)], [LEARNING, SETTLING, NONE], KNOWN)
+        status = np.select([learning, ~settled, np.isnan(scores[..., 0])], [LEARNING, SETTLING, NONE], KNOWN)
         known = status == KNOWN
+        deviation = np.where(known, np.abs(scores).max(2), np.nan)
+
+        # A fault may itself unsettle the regime. A deviation that stood then stays, as far as no regime explains it.
+        standing = held(deviation, ~known, state["standing"])
+        holding = ~known & ~learning & block.usable & (standing > 1)
+        if holding.any():
+            scores[holding] = self._least_scores(block, sums, holding)
+            deviation[holding] = np.minimum(np.abs(scores[holding]).max(1), standing[holding])
+
+        shown = ~np.isnan(deviation)
+        furthest = np.abs(scores).argmax(2)
         values = {
-            "deviation": np.where(known, np.abs(score), np.nan),
-            "furthest": np.where(known, furthest, -1),
-            "direction": np.where(known, score > 0, -1),
+            "deviation": deviation,
+            "furthest": np.where(shown, furthest, -1),
+            "direction": np.where(shown, np.take_along_axis(scores, furthest[..., None], 2)[..., 0] > 0, -1),
             "bands": status,
         }
-        return Outcome(values, state={**latest, **learnt})
+        blind = learning | (status == NONE) | ~self._has_bands(sums)
+        reason = blind * Reason.NO_BASELINE
+        return Outcome(values, reason=reason, state={**latest, **learnt, "standing": standing[-1]})
 
     def knows_more(self, state: State, than: State) -> Flags:
         """A baseline may lie before the daemon's time. `state` is of the present baselines."""
@@ -91,19 +108,30 @@ class Deviation(Stage):
         bands.learn(sums, asset, regime[tick, asset], _median(block.windows[tick, asset, : self._span]))
         return {**sums, "baseline": baseline.copy()}
 
-    def _scores(self, block: Block, state: State, regime: Indexes, settled: Flags) -> Floats:
-        """`[ticks, assets, inputs]`: the distance from the middle of each band, in half bands; NaN unless settled."""
-        tick, asset = np.nonzero(settled)
-        regime = regime[settled]
+    def _has_bands(self, sums: State) -> Flags:
+        """`[assets]`: for any regime."""
+        found: Flags = self._given_any | (sums["count"] >= self._window).any((1, 2))
+        return found
+
+    def _scores(self, block: Block, sums: State, where: Flags, regime: Indexes) -> Floats:
+        """`[n, inputs]`: the distance from the middle of each band, in half bands, for the n results `where`."""
+        tick, asset = np.nonzero(where)
         limits = self._normal.given[asset, regime]
         own = self._normal.baseline[asset, 1] > -NEVER
-        limits[own] = bands.limits(state, (asset[own], regime[own]), self._window)
+        limits[own] = bands.limits(sums, (asset[own], regime[own]), self._window)
         low, high = limits[..., 0], limits[..., 1]
         half = np.maximum((high - low) / 2, self._normal.narrowest[asset])
         level = _median(block.windows[tick, asset, -self._span :])
-        scores = np.full((*settled.shape, block.windows.shape[3]), np.nan)
-        scores[settled] = (level - low / 2 - high / 2) / half
+        scores: Floats = (level - low / 2 - high / 2) / half
         return scores
+
+    def _least_scores(self, block: Block, sums: State, where: Flags) -> Floats:
+        """As `_scores`, in the regime that fits best."""
+        count, regimes = int(where.sum()), self._normal.given.shape[1]
+        scores = np.array([self._scores(block, sums, where, np.full(count, each)) for each in range(regimes)])
+        best = np.nan_to_num(np.abs(scores).max(2), nan=np.inf).argmin(0)
+        least: Floats = scores[best, np.arange(count)]
+        return least
 
 
 def _median(rows: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """What the tasks of all models share."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +21,7 @@ class ModelTask(Task):
     """Subclasses set `fields`, and raise UserError for monitor settings that do not suit the bundle."""
 
     dtype = np.float32
+    machines: Sequence[str] = ()  # those that the bundle holds a normal for
 
     def __init__(self, bundle: Bundle, monitor: Monitor) -> None:
         self.bundle = bundle

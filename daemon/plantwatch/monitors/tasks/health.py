@@ -55,7 +55,7 @@ class Health(ModelTask):
         if len(self._normals) == 1:  # a file without runs is that machine's
             self._normals[UNNAMED] = self._normals[self.machines[0]]
         bands_of = parameters.bands_of or (UNNAMED if self.machines == [UNNAMED] else None)
-        self.origins = Origins(self._normals, parameters.baselines, bands_of)
+        self._origins = Origins(self._normals, parameters.baselines, bands_of)
         self._check_baselines(parameters.baselines, sizes)
 
         self.form = watched, bool(parameters.baselines)  # a batch that learns keeps far more state
@@ -76,13 +76,13 @@ class Health(ModelTask):
         return np.full((2, len(self.inputs)), np.nan)
 
     def cannot_alarm(self, asset: str, now: int) -> str | None:
-        return self.origins[asset].wanting(now)
+        return self._origins[asset].wanting(now)
 
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
         common = batch.common
         tasks: list[Self] = batch.listed(lambda task: task)
-        origins = [task.origins[asset] for task, asset in zip(tasks, batch.assets, strict=True)]
+        origins = [task._origins[asset] for task, asset in zip(tasks, batch.assets, strict=True)]
         own = [task._normal(origin) for task, origin in zip(tasks, origins, strict=True)]
         given = Normal(*map(np.array, zip(*own, strict=True)))
         normals = Normals(given)

@@ -8,7 +8,7 @@ import numpy as np
 from plantwatch.engine.fields import Input
 from plantwatch.monitors.bundle import Manifest
 from plantwatch.monitors.stages.health.alarm import expected_name
-from plantwatch.monitors.stages.health.fit import Method
+from plantwatch.monitors.stages.health.fit import USUAL_SPAN, Method
 from plantwatch.monitors.stages.health.normal import SUMMARIES, Normal
 from plantwatch.monitors.tasks.health import OWN_VALUES, Details
 from plantwatch.values.errors import UserError
@@ -31,7 +31,6 @@ from plantwatch_export.learners.health.report import Account
 from plantwatch_export.recipes.recipe import Select, Split
 from plantwatch_export.terminal import counted, note
 
-SPAN = 30  # ticks, unless the recipe gives a window
 MOST_SIGNALS = 300  # a normal grows with their square
 
 
@@ -122,7 +121,9 @@ class HealthLearner(MachineLearner[HealthRecipe]):
                 f'inputs: "{name}" is also the name of a value that this task publishes; leave it out, or give it '
                 f'another name under [signals], with column = "{name}"'
             )
-        return Method(int(recipe.period), recipe.window or SPAN, recipe.false_alarms, tuple(map(inputs.index, watched)))
+        return Method(
+            int(recipe.period), recipe.window or USUAL_SPAN, recipe.false_alarms, tuple(map(inputs.index, watched))
+        )
 
     def _lacks_history(self, machine: Machine, data: Dataset, method: Method, window: int) -> bool:
         """If so, the reason is noted."""

@@ -34,7 +34,8 @@ def find_regimes(ticc: TICC, data: Dataset, part: NDArray[np.int8]) -> Found:
 
     if ticc.n_clusters_ < 2:
         raise UserError(
-            "the training part looks like one regime. Use history in which the machine changes state; "
+            "the training part looks like one regime. To watch a machine in one steady state, use "
+            'task = "health". Else use history in which the machine changes state; '
             "or set `clusters`, and lower `switch_cost` for short regimes or `sparsity` for subtle ones"
         )
     if ticc.n_clusters_ < (ticc.n_clusters or 0):

@@ -16,7 +16,7 @@ from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.learners.base import Judgement, mean_loss
 from plantwatch_export.learners.classify.labels import Labelling
 from plantwatch_export.learners.classify.learner import ClassifyLearner
-from plantwatch_export.learners.regimes.bands import learning_task, learnt_bands
+from plantwatch_export.learners.regimes.bands import lacking_bands, learning_task, learnt_bands
 from plantwatch_export.learners.regimes.labels import Found, find_regimes
 from plantwatch_export.learners.regimes.names import load_previous, name_regimes
 from plantwatch_export.learners.regimes.recipe import RegimesRecipe
@@ -101,4 +101,5 @@ class RegimesLearner(ClassifyLearner):
         played = contest.play(task, everything)
         published, bands = played.values["label"], learnt_bands(task, played)
         story = Story(contest, self._found, self._truth[0].names, everything, published, bands)
-        return story.retell(replace(judgement, details={**judgement.details, "bands": bands}))
+        told = story.retell(replace(judgement, details={**judgement.details, "bands": bands}))
+        return replace(told, warnings=[*told.warnings, *lacking_bands(contest.data.runs, task.regimes, bands)])

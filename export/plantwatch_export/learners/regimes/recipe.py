@@ -13,7 +13,7 @@ from plantwatch_export.ticc.estimator import SPARSITY
 
 
 class RegimesRecipe(ClassifyRecipe, frozen=True, kw_only=True):
-    clusters: Annotated[int, Meta(ge=2, le=30)] | None = None
+    clusters: Annotated[int, Meta(ge=1, le=30)] | None = None
     sparsity: Annotated[float, Meta(ge=1e-4, le=10)] = SPARSITY
     switch_cost: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     names: list[str] = []
@@ -29,6 +29,8 @@ class RegimesRecipe(ClassifyRecipe, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.clusters == 1:
+            raise UserError('clusters: one regime needs no label; to watch such a machine, use task = "health"')
         given = {
             "target": self.target != "label",
             "labels": self.labels,

@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.engine.fields import Input
+from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.snapshot import Snapshot
 from plantwatch.monitors import bundle
@@ -62,6 +63,22 @@ def test_neither_a_change_of_regime_nor_a_spike_is_a_deviation():
     values = play(task_of(), ["old"], [(10, 1, 55), (2, 1, 99), (8, 1, 55), (10, -1, 20)])
     assert np.nanmax(values["deviation"]) < 1e-6
     assert values["bands"][19:25, 0].tolist() == ["known", *["settling"] * 4, "known"]
+
+
+def test_a_deviation_holds_while_the_fault_unsettles_the_regime():
+    flickering = [(1, drive, 90) for drive in (-1, 1) * 10]
+    values = play(task_of(), ["old"], [(10, 1, 90), *flickering, (3, 1, 55), (1, -1, 55)])
+    assert set(values["bands"][10:, 0]) == {"settling"}
+    assert values["deviation"][9:30, 0].min() == pytest.approx(7)
+    assert values["deviation"][-1, 0] < 1
+
+
+def test_a_machine_that_cannot_alarm_is_not_good():
+    task = task_of(baselines=[period(25, 100, assets=["learning"])])
+    reasons = play(task, ["old", "new", "learning"], NEW)["reason"]
+    assert [set(each) for each in reasons[:100].T] == [{Reason.GOOD}, {Reason.NO_BASELINE}, {Reason.NO_BASELINE}]
+    assert reasons[[110, 159], 2].tolist() == [Reason.GOOD, Reason.NO_BASELINE]  # it has never been off
+    assert [bool(task.cannot_alarm(asset, 0)) for asset in ("old", "new", "learning")] == [False, True, True]
 
 
 def test_a_band_without_width_gets_a_twentieth_of_the_spread():

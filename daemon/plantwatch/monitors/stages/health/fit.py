@@ -28,7 +28,8 @@ HORIZON = 30 * DAY  # a signal is taken to wander further in this time than a sh
 GROWTH = 0.2  # its variance grows with this power of time; a random walk has 1
 SKEW = 1.3  # a measure of noise has a longer tail than a mean has
 RIDGE = 1e-6  # as a share of each feature's variance
-FEWEST_SPANS = 5
+SHORTEST_SPAN, USUAL_SPAN = 6, 30  # ticks
+FEWEST_SPANS = 5  # of history
 
 
 class Method(NamedTuple):
