@@ -16,6 +16,7 @@ from plantwatch.values.times import SECOND
 EPOCH = 1_798_848_000 * SECOND  # 2027-01-02
 SOURCES = {
     "poll": Traits(SECOND // 2),
+    "other": Traits(SECOND // 2, origin="another broker"),
     "slow": Traits(6 * SECOND),
     "change": Traits(SECOND // 2, on_change=True),
     "lab": Traits(lab=True),

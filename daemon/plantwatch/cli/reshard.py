@@ -15,7 +15,7 @@ from plantwatch.runtime.shards.folders import Folder, assets_of, check_whole, fi
 from plantwatch.runtime.shards.layout import describe, read_mark
 from plantwatch.runtime.shards.stores import deal_stores
 from plantwatch.runtime.shards.windows import deal_windows
-from plantwatch.state.journal import locked
+from plantwatch.state.lock import locked
 from plantwatch.values.errors import UserError
 
 

@@ -19,9 +19,11 @@ from plantwatch.engine.settings import Signal
 from plantwatch.engine.snapshot import Keys, keys_of
 from plantwatch.engine.task import Batch
 from plantwatch.engine.wiring import Circuit
+from plantwatch.values.errors import UserError
 from plantwatch.values.times import MILLISECOND
 
 GRACE = 4_500 * MILLISECOND  # from the next tick's close to a result's `valid_until`
+MAX_WINDOW_VALUES = 500_000_000  # in one process; about 4 GB, and as much again while they are saved
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +89,28 @@ def make_plan(
     circuit = Circuit(
         keys=np.concatenate([channel_keys(*_identify(block)) for block in blocks]),
         rules=join([block.rules(blame, sentinels) for block in wired]),
+        provenance=join([block.provenance() for block in wired]),
         lab_channels=dict(_lab_channels(wired)),
         wirings=make_batches(monitors, signal_names, grace, apart),
     )
+    _check_size(circuit)
     return Plan(blocks, circuit, [block.assumed_units for block in wired])
 
 
 def channel_keys(assets: Sequence[str], signals: Sequence[tuple[str, str]]) -> Keys:
     """The keys of a block's channels, from its assets' names and its signals' names and identities."""
     return (keys_of(assets, b"asset")[:, None] ^ keys_of(map("\x1e".join, signals), b"signal")).ravel()
+
+
+def _check_size(circuit: Circuit) -> None:
+    sizes = {each.batch: each.inputs.size * each.batch.common.window for each in circuit.wirings}
+    if (total := sum(sizes.values())) > MAX_WINDOW_VALUES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise UserError(
+            f"the windows would hold {total:,} values, and the limit is {MAX_WINDOW_VALUES:,}. The largest are "
+            f'those of "{largest.name}": {len(largest.assets):,} assets with a window of {largest.common.window:,}. '
+            "Train it with a longer period and a shorter window, or split the assets between configs or shards"
+        )
 
 
 def _identify(block: Assets) -> tuple[list[str], list[tuple[str, str]]]:

@@ -12,10 +12,14 @@ from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.fields import Field, Input
 from plantwatch.engine.intake import AUTO, Rules, longest_age
 from plantwatch.engine.settings import Monitor, RunWhen, Signal
+from plantwatch.engine.snapshot import keys_of
 from plantwatch.engine.task import Task
+from plantwatch.engine.wiring import Provenance
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.times import DAY, NEVER, SECOND
 from plantwatch.values.units import contradicts, conversion
+
+MAX_CHAIN = 50  # monitors that feed each other in a row
 
 MakeTask = Callable[[Monitor, Mapping[str, Signal]], Task]
 
@@ -27,6 +31,7 @@ class Traits:
     lateness: int = 0
     on_change: bool = False
     lab: bool = False
+    origin: str = ""  # the same address at another origin is another sensor
 
 
 class Feed(NamedTuple):
@@ -49,6 +54,7 @@ class WiredMonitor:
     labs: dict[str, Feed]  # by the task's name for each
     lateness: int
     upstream: frozenset[str]  # the monitors whose outputs it reads
+    chain: int  # the most monitors in a row that end with it
     outputs: list[tuple[str, str]] = field(default_factory=list)  # a field, and a signal that it feeds
 
 
@@ -95,6 +101,21 @@ class WiredBlock:
         signal_of = np.tile(np.arange(len(rows)), len(self.settings.names))
         return Rules._make(np.array(column)[signal_of] for column in zip(*rows, strict=True))
 
+    def provenance(self) -> Provenance:
+        """Of all its channels."""
+        averaged = {
+            feed.signal
+            for monitor in self.monitors.values()
+            for feed, wanted in zip(monitor.inputs, monitor.task.inputs, strict=True)
+            if wanted.aggregate == "mean"
+        }
+        limits = {name: repr((signal.limits, signal.sentinels)) for name, signal in self.settings.signals.items()}
+        # A mean does not show which samples went into it, so it cannot be judged again by other limits.
+        origins = [self.traits(name).origin + each * (name in averaged) for name, each in limits.items()]
+        units = np.array([self.assumed_units.get(name, "").encode() for name in limits], np.bytes_)
+        columns = keys_of(origins, b"origin"), keys_of(limits.values(), b"limits"), units
+        return Provenance._make(np.tile(column, len(self.settings.names)) for column in columns)
+
     def _rule(self, name: str, blame: int, sentinels: int) -> tuple[Any, ...]:
         """One signal's entry in each column of `Rules`."""
         signal, traits = self.settings.signals[name], self.traits(name)
@@ -121,6 +142,7 @@ class WiredBlock:
             raise UserError(f"{self._place}monitors: these feed each other in a circle: {loop}")
         if name not in self.monitors:
             self._open.append(name)
+            self._check_chain(len(self._open))
             self.monitors[name] = self._wire(name, self.settings.monitors[name])
             self._open.pop()
         return self.monitors[name]
@@ -152,7 +174,16 @@ class WiredBlock:
         read = [each.signal for each in inputs] + gates
         upstream = frozenset(filter(None, (signals[signal].monitor for signal in read)))
         lateness = max(self.traits(signal).lateness for signal in read)
-        return WiredMonitor(self, name, task, monitor.run_when, inputs, labs, lateness, upstream)
+        chain = 1 + max((self._monitor(each).chain for each in upstream), default=0)
+        self._check_chain(chain)
+        return WiredMonitor(self, name, task, monitor.run_when, inputs, labs, lateness, upstream, chain)
+
+    def _check_chain(self, length: int) -> None:
+        if length > MAX_CHAIN:
+            raise UserError(
+                f"{self._place}monitors.{self._open[-1]}: over {MAX_CHAIN} monitors feed each other in a row; "
+                "check `monitor` in their signals"
+            )
 
     def _is_lab(self, name: str) -> bool:
         signal = self.settings.signals.get(name)

@@ -125,6 +125,7 @@ class Engine:
         keys = self.circuit.keys
         intake = {name: each.copy() if lasting else each for name, each in self._intake.save().items()}
         tables = [Table("intake", self.now, keys, intake)]
+        tables.append(Table("provenance", self.now, keys, self.circuit.provenance._asdict()))
         for aligner in (schedule.aligner for schedule in self._schedules):
             tables.append(Table(f"held/{aligner.period}", aligner.watermark, keys[aligner.channels], aligner.save()))
         return tables + [table for runner in self.runners.values() for table in runner.save()]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Floats, Indexes
 from plantwatch.engine.intake import Rules
@@ -59,9 +60,18 @@ class Wiring:
         return np.concatenate([self.inputs.ravel(), self.gate.channels])
 
 
+class Provenance(NamedTuple):
+    """Per channel, what its values depend on besides its key. A snapshot carries it, for the next config to compare."""
+
+    origin: Keys  # of the server or broker
+    limits: Keys  # of its range and sentinels
+    unit: NDArray[np.bytes_]  # in which it is taken, if it declares none
+
+
 @dataclass(frozen=True, eq=False)
 class Circuit:
     keys: Keys  # [channels]
     rules: Rules
+    provenance: Provenance
     lab_channels: Mapping[tuple[str, str], int]  # by asset and signal
     wirings: Sequence[Wiring]

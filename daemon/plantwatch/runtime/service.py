@@ -24,7 +24,8 @@ from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.runtime.ticker import Ticker
 from plantwatch.state.granted import read_granted, write_granted
-from plantwatch.state.journal import Journal, locked
+from plantwatch.state.journal import Journal
+from plantwatch.state.lock import Lock, locked
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import NEVER
@@ -85,7 +86,7 @@ class Service:
     async def run(self) -> None:
         self._catch_signals()
         plan = self._plan(self.setup, self._granted)
-        with locked(self.setup.state_dir):
+        with locked(self.setup.state_dir) as lock:
             links = self.setup.links(plan, self.clock)
             async with serve(self, self.setup.config.http.address, f"{self.setup.path}: http.listen"):
                 claim(self.setup)  # the first write, now that nothing else can refuse the start
@@ -100,7 +101,7 @@ class Service:
                 log.info("running: %s; the page is at http://%s", self._summary(), self.setup.config.http.listen)
                 try:
                     async with asyncio.TaskGroup() as tasks:
-                        loops = [tasks.create_task(self._tick()), tasks.create_task(self._watch())]
+                        loops = [tasks.create_task(self._tick()), tasks.create_task(self._watch(lock))]
                         await self._stop.wait()
                         for each in loops:
                             each.cancel()
@@ -189,12 +190,13 @@ class Service:
             rules, up = engine.circuit.rules, reason_of(engine.current().verdict) != Reason.LINK_DOWN
             self.ticker.links.doubt(up & (rules.max_age == NEVER) & ~rules.lab, engine.now)
 
-    async def _watch(self) -> None:
+    async def _watch(self, lock: Lock) -> None:
         seen, looks = self._stamps, 0
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(WATCH_SECONDS):
                     await self._hangup.wait()
+            self._keep_folder(lock)
             # A file that is being copied is left until it has stopped changing.
             before, seen, looks = seen, _stamps(list(self._stamps)), looks + 1
             links, speed = self.ticker.links, self.clock.speed
@@ -211,6 +213,17 @@ class Service:
                 await self.reload(reread=False)
             elif looks % ADVISE_EVERY == 0:
                 links.advise(lateness)
+
+    def _keep_folder(self, lock: Lock) -> None:
+        """The journal and the stores each notice for themselves that their files are gone, and make them again."""
+        try:
+            if lock.lost:
+                lock.take()
+                claim(self.setup)
+                log.warning("%s was deleted or replaced, and is locked again", self.setup.state_dir)
+                write_granted(self.setup.state_dir, self._granted)
+        except (UserError, OSError) as error:
+            log.error("the state folder is not safe: %s", error)
 
     async def _between_ticks(self, patience: float) -> None:
         with contextlib.suppress(TimeoutError):

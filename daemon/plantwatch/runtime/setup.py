@@ -94,7 +94,7 @@ class Setup:
         """A file proves no link, so values from one expire. `apart` is as for `make_plan`."""
         lateness = self.lateness(granted, speed)
         traits: dict[str | None, Traits] = {
-            name: Traits(lateness[name], source.on_change and not from_file, source.lab)
+            name: Traits(lateness[name], source.on_change and not from_file, source.lab, _origin(source))
             for name, source in self.config.sources.items()
         }
         with at(self.path):
@@ -117,6 +117,11 @@ class Setup:
             for name, signal in block.signals.items():
                 if signal.source is None and signal.monitor is None:
                     raise UserError(f'{self.path}: {place}signals.{name}: "source" is missing')
+
+
+def _origin(source: SourceSettings) -> str:
+    """A source may be renamed. Lab results come from the store, whichever way they got there."""
+    return "" if source.lab else f"{source.kind} {getattr(source, 'url', '').rpartition('://')[2].rstrip('/')}"
 
 
 def _check_signals(config: Config, block: Assets, place: str) -> None:

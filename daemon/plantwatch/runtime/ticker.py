@@ -16,6 +16,7 @@ from plantwatch.runtime.workers import Ended, Workers
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import SYNC_SECONDS, Journal
 from plantwatch.state.recover import recover
+from plantwatch.state.revise import revise
 from plantwatch.values.clock import Clock
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND, NEVER, SECOND, format_duration
@@ -48,7 +49,7 @@ class Ticker:
 
     def switch(self, plan: Plan, links: Links, sent_before: int = 0) -> None:
         """Go on with another plan, keeping all state that still applies."""
-        tables = self.engine.snapshot(lasting=False)
+        tables, _ = revise(self.engine.snapshot(lasting=False), plan)
         self.engine = Engine(plan.circuit, self.engine.now, tables, live=True, report=links.report)
         del tables  # as large as the windows
         self.engine.skipped = self.skipped

@@ -11,20 +11,17 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
-
-from filelock import FileLock, Timeout
 
 from plantwatch.config.daemon import Recording
 from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
 from plantwatch.engine.log import LabResult
 from plantwatch.state.frames import Checkpoint, Step, write_frame, write_header
-from plantwatch.values.errors import UserError, at
-from plantwatch.values.files import make_private_folder, write_atomically
+from plantwatch.values.errors import at
+from plantwatch.values.files import file_id, make_private_folder, write_atomically
 from plantwatch.values.times import SECOND
 
 log = logging.getLogger(__name__)
@@ -48,23 +45,6 @@ def reached(state_dir: Path) -> int:
         if found := re.fullmatch(rb"plantwatch reached 1 (\d+)\n", (state_dir / "journal" / "reached").read_bytes()):
             return int(found[1])
     return 0
-
-
-@contextmanager
-def locked(state_dir: Path) -> Iterator[None]:
-    lock = FileLock(state_dir / "lock", blocking=False)
-    with at(state_dir):
-        make_private_folder(state_dir)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                "another plantwatch is using this state folder; stop it, or set another state_dir"
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def write_checkpoint(state_dir: Path, plan: Plan, engine: Engine) -> None:
@@ -121,6 +101,15 @@ class Journal:
         self._queue.put(None)
         self._thread.join(timeout)
 
+    def _check_file(self, file: BinaryIO) -> None:
+        """Writing to a file that was deleted, or overwritten from a backup, raises no error."""
+        path, own = Path(file.name), os.fstat(file.fileno())
+        if file_id(path) != (own.st_dev, own.st_ino) or own.st_size != file.tell():
+            log.warning("%s was deleted or replaced; the state is saved anew", path)
+            self._close_file()
+            self.errors += 1
+            self._lost_at = time.monotonic() - RETRY_SECONDS
+
     def _lose(self, cause: object) -> None:
         log.warning("%s: cannot save state, so a restart would lose the windows: %s", self.state_dir, cause)
         self.errors += 1
@@ -153,6 +142,8 @@ class Journal:
             self._note_time(frame if isinstance(frame, int) else frame.now, sync=due and not self._file)
             if isinstance(frame, Step):
                 self._taken += _size(frame)
+                if self._file:
+                    self._check_file(self._file)
                 if self._file:
                     write_frame(self._file, frame)
                     self._file.flush()
@@ -203,6 +194,7 @@ class Journal:
 
 
 def _start_file(state_dir: Path, checkpoint: Checkpoint) -> BinaryIO:
+    make_private_folder(state_dir)
     number = max((int(path.stem) for path in journal_files(state_dir)), default=0) + 1
     path = state_dir / "journal" / f"{number:010}.log"
     with write_atomically(path) as file:

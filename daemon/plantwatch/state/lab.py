@@ -1,20 +1,19 @@
 """Lab results on disk: every report that changed something, in one SQLite file that the daemon and `lab add` share."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from plantwatch.config.bindings import Binding
 from plantwatch.engine.log import LabResult
+from plantwatch.state.lab_edits import Key, Said, deleted
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import make_private_folder
 from plantwatch.values.units import conversion, convertible
 
 VERSION = 1
-Key = tuple[str, str, int]  # asset, signal, sample time
-Said = Mapping[Key, float | None]  # by a file; None withdraws
 # When a report replaces the one before it. One that states its reported time does so if that is later, and one that the
 # broker says it may have sent before does so only with a value that is new for the sample.
 Rule = Literal["always", "if_later", "if_new"]
@@ -35,6 +34,15 @@ class Report(NamedTuple):
     result: LabResult
 
 
+class _Correction(NamedTuple):
+    """The last report of a sample that did not come from a file."""
+
+    origin: str
+    value: float | None
+    overruled: set[float | None]  # the values before it, which no file brings back
+    stands: bool  # no file has said anything since
+
+
 class LabStore:
     """Each call is one transaction, on disk when it returns, and may be made from any thread or process."""
 
@@ -49,21 +57,44 @@ class LabStore:
             return sum(self._add(db, result, rule, origin) for result, rule in results)
 
     def follow_file(self, file: str, said: Said, now: int) -> int:
-        """Store what a watched file says differently from last time, so that it never undoes a correction by hand.
+        """Store what a watched file says of the store's signals differently from last time.
 
-        Results that have left the file are withdrawn if it was edited, and kept if it was begun afresh or rolls on.
+        A signal has one file, so what was said before counts under whatever name the file had then.
         """
         with self._transaction(write=True) as db:
-            rows = db.execute("SELECT asset, signal, sample_time, value FROM seen WHERE file = ?", [file])
+            rows = db.execute("SELECT asset, signal, sample_time, value, rowid FROM seen ORDER BY rowid").fetchall()
+            rows = [row for row in rows if row[:2] in self._units]
             before: dict[Key, float | None] = {row[:3]: row[3] for row in rows}
-            oldest = min(before, key=lambda each: each[2], default=None)
-            edited = oldest is not None and oldest in said and said[oldest] == before[oldest]
-            signals = {each[:2] for each in said}  # a signal that left the config has not been withdrawn
-            gone = dict.fromkeys(each for each in before if edited and each[:2] in signals)
-            changes = [(each, value) for each, value in {**gone, **said}.items() if value != before.get(each)]
-            db.execute("DELETE FROM seen WHERE file = ?", [file])
-            db.executemany("INSERT INTO seen VALUES (?, ?, ?, ?, ?)", [(file, *each, said[each]) for each in said])
-            return sum(self._add(db, LabResult(*each, now, value), "always", "file") for each, value in changes)
+            changed = {each: value for each, value in said.items() if each not in before or value != before[each]}
+            outdated = [row[4:] for row in rows if row[:3] in changed or row[:3] not in said]
+            db.executemany("DELETE FROM seen WHERE rowid = ?", outdated)
+            db.executemany("INSERT INTO seen VALUES (?, ?, ?, ?, ?)", [(file, *each, said[each]) for each in changed])
+
+            count = 0
+            for each in deleted(before, said):
+                if (correction := _correction(db, each)) is None or not correction.stands:
+                    count += self._add(db, LabResult(*each, now, None), "always", "file")
+            for each, value in changed.items():
+                if value is None and each not in before:  # a sample that is still at the lab
+                    continue
+                if (correction := _correction(db, each)) and value in correction.overruled:
+                    count += self._add(db, LabResult(*each, now, correction.value), "always", correction.origin)
+                else:
+                    count += self._add(db, LabResult(*each, now, value), "always", "file")
+            return count
+
+    def put_back(self, known: Iterable[Report]) -> int:
+        """Add those reports that it lacks, as after a restore, but for samples of which it has later news."""
+        present = self.reports()
+        stored = {each[1:] for each in present}
+        times = {_sample(each.result): each.result.reported_time for each in present}
+        lacking = [each for each in known if each[1:] not in stored]
+        own_times = {_sample(each.result): each.result.reported_time for each in lacking}
+        newer = {each for each, time in own_times.items() if times.get(each, 0) > time}
+        with self._transaction(write=True) as db:
+            return sum(
+                self._add(db, result, "always", origin) for _, origin, result in lacking if _sample(result) not in newer
+            )
 
     def reports(self, after: int = 0) -> list[Report]:
         """Oldest first, corrections and withdrawals included."""
@@ -82,7 +113,7 @@ class LabStore:
             return reports
 
     def _add(self, db: sqlite3.Connection, result: LabResult, rule: Rule, origin: str) -> bool:
-        sample, unit = (result.asset, result.signal, result.sample_time), self._units[result.asset, result.signal]
+        sample, unit = _sample(result), self._units[result.asset, result.signal]
         query = "SELECT value, reported_time FROM report WHERE (asset, signal, sample_time) = (?, ?, ?) ORDER BY id"
         earlier = db.execute(query, sample).fetchall()
         value, reported = earlier[-1] if earlier else (None, 0)
@@ -115,6 +146,19 @@ class LabStore:
                 raise UserError(f"{error}; check the disk, and that this user may write there") from None
             except sqlite3.DatabaseError as error:
                 raise UserError(f"is damaged ({error}); restore it, or move it away to start without results") from None
+
+
+def _sample(result: LabResult) -> Key:
+    return result.asset, result.signal, result.sample_time
+
+
+def _correction(db: sqlite3.Connection, sample: Key) -> _Correction | None:
+    query = "SELECT origin, value FROM report WHERE (asset, signal, sample_time) = (?, ?, ?) ORDER BY id"
+    reports = db.execute(query, sample).fetchall()
+    for place, (origin, value) in reversed(list(enumerate(reports))):
+        if origin != "file":
+            return _Correction(origin, value, {each for _, each in reports[:place]}, place == len(reports) - 1)
+    return None
 
 
 def latest(reports: Iterable[Report]) -> list[Report]:

@@ -15,11 +15,12 @@ from plantwatch.engine.job import Job
 from plantwatch.engine.log import Samples, join, take
 from plantwatch.engine.quality import Reason, verdict
 from plantwatch.engine.results import Results
-from plantwatch.engine.snapshot import Table, match
+from plantwatch.engine.snapshot import Keys, Table, match
 from plantwatch.engine.task import Batch
 from plantwatch.state import frames
 from plantwatch.state.frames import Checkpoint, Step
 from plantwatch.state.journal import MAX_REDO_SECONDS, journal_files, reached
+from plantwatch.state.revise import revise
 from plantwatch.state.upgrade import upgrade_tables
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.quality import Status
@@ -61,8 +62,11 @@ def _load(path: Path, plan: Plan, work: Work) -> tuple[Engine, bool]:
     with path.open("rb") as file:
         checkpoint, rest = frames.read(file)
         steps = list(rest)
-    engine = restore(plan, checkpoint)
-    deque(redo(engine, checkpoint, steps, work), maxlen=0)
+    tables, foreign = revise(_tables(checkpoint, plan), plan)
+    engine = Engine(plan.circuit, checkpoint.now, tables)
+    engine.feed_labs(checkpoint.labs)
+    del tables  # as large as the windows
+    deque(redo(engine, checkpoint, steps, work, foreign), maxlen=0)
     return engine, bool(steps) and steps[-1].last
 
 
@@ -89,23 +93,29 @@ class _Patience:
 
 
 def restore(plan: Plan, checkpoint: Checkpoint) -> Engine:
-    engine = Engine(
-        plan.circuit,
-        checkpoint.now,
-        upgrade_tables([Table(*each) for each in checkpoint.tables], checkpoint.format, plan),
-    )
+    """For a recording, which may be played with any sources."""
+    engine = Engine(plan.circuit, checkpoint.now, _tables(checkpoint, plan))
     engine.feed_labs(checkpoint.labs)
     return engine
 
 
+def _tables(checkpoint: Checkpoint, plan: Plan) -> list[Table]:
+    return upgrade_tables([Table(*each) for each in checkpoint.tables], checkpoint.format, plan)
+
+
 def redo(
-    engine: Engine, checkpoint: Checkpoint, steps: Iterable[Step], work: Work = Job.run
+    engine: Engine, checkpoint: Checkpoint, steps: Iterable[Step], work: Work = Job.run, left_out: Keys | None = None
 ) -> Iterator[tuple[Job, Results]]:
-    """Feed the steps that follow a checkpoint. Regular ones go in long blocks, which gives the same results sooner."""
+    """Feed the steps that follow a checkpoint. Regular ones go in long blocks, which gives the same results sooner.
+
+    `left_out` holds the keys of channels whose samples no longer count.
+    """
     theirs = checkpoint.keys
     channel = np.full(len(theirs), -1)
     mine, found = match(engine.circuit.keys, theirs)
     channel[found] = mine
+    if left_out is not None:
+        channel[np.isin(theirs, left_out)] = -1
     block: list[Step] = []
     size = 0
 

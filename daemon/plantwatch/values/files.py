@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +27,14 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
                 os.close(folder)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_id(path: Path) -> tuple[int, int] | None:
+    """What tells an open file from another that is put in its place. None if there is none."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return None
 
 
 def make_private_folder(path: Path) -> None:

@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.web.api import Query, status
+from plantwatch.web.listener import Listener
 from plantwatch.web.metrics import render
 from plantwatch.web.overview import Daemon
 
@@ -55,11 +56,14 @@ async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIt
     """`place` is where the user wrote the address."""
     contents = {path: (files("plantwatch.web") / "page" / name).read_bytes() for path, (name, _) in PAGE.items()}
 
+    listener = Listener()
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not accepts(request.headers.get("Host", "localhost"), address[0], [each[0] for each in runner.addresses]):
+        if not accepts(request.headers.get("Host", "localhost"), address[0], listener.addresses):
             text = "this listener is for this machine: ask for it as localhost or 127.0.0.1, or change http.listen\n"
             return web.Response(text=text, status=421, headers=HEADERS)
+        listener.note(request)
         response = await handler(request)
         response.headers.update(HEADERS)
         return response
@@ -93,9 +97,9 @@ async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIt
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
-    try:
+    assert runner.server
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
         with at(place):
-            await web.TCPSite(runner, *address).start()
+            await stack.enter_async_context(listener.listening(runner.server, *address))
         yield
-    finally:
-        await runner.cleanup()

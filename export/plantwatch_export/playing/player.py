@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from msgspec.structs import replace as replace_setting
+from numpy.typing import NDArray
 
 from plantwatch.config.assets import Assets
 from plantwatch.config.plan import Plan, make_plan
@@ -17,13 +18,13 @@ from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.times import NEVER, format_duration, format_time
-from plantwatch.values.units import conversion, convertible
+from plantwatch.values.units import GAUGE_OR_NOT, conversion, convertible
 from plantwatch_export.history import History, Tag
 from plantwatch_export.terminal import note
 
 BLOCK_SAMPLES = 2**16  # small enough for the processor's cache, large enough to hide Python's cost per block
-MAX_TICKS = 10**9
-_GAUGE_OR_NOT = ("bar", "psi", "kpa", "mpa")  # exports often drop the g, so the signal's unit says which it is
+FEW_TICKS = 2_000_000  # more are played only if there is a sample for every hundred
+MAX_TICKS_A_SAMPLE = 100
 
 
 class Player:
@@ -46,9 +47,8 @@ class Player:
         self.start = min(start for start, _ in spans)
         self.newest = max(end for _, end in spans)
         self.end = min(-(-self.newest // self._period) * self._period, until)  # the last tick
-        if (self.end - self.start) // self._period > MAX_TICKS:
-            span = f"{format_time(self.start)} to {format_time(self.end)}"
-            raise UserError(f"{span} is over a billion ticks of {format_duration(self._period)}; is a date wrong?")
+        times = [tag.time for tag in self._tags.values()] or [np.array([each.reported_time for each in labs])]
+        _check_span(self.start, self.end, self._period, max(times, key=len))
         self._lateness = max(batch.lateness for batch in plan.batches)
         self.engine = Engine(plan.circuit, self.start - 1, span=(self.start, self.end))
         self.engine.feed_labs(labs)
@@ -91,6 +91,23 @@ class Player:
         return tags
 
 
+def _check_span(start: int, end: int, period: int, densest: NDArray[np.int64]) -> None:
+    """A mistyped year or period would fill the disk with results of nothing."""
+    ticks = (end - start) // period
+    if ticks <= max(FEW_TICKS, MAX_TICKS_A_SAMPLE * len(densest)):
+        return
+    times = np.unique([start, end, *densest[(densest > start) & (densest < end)]])
+    before = int(np.diff(times).argmax())
+    first, last = times[before : before + 2].tolist()
+    remedy = "use a longer period, or a shorter stretch of the history"
+    if last - first > (end - start) // 2:
+        remedy = f"nothing lies between {format_time(first)} and {format_time(last)}. Is a date wrong?"
+    raise UserError(
+        f"{format_time(start)} to {format_time(end)} is {ticks:,} ticks of {format_duration(period)}, "
+        f"for only {len(densest):,} samples of a signal; {remedy}"
+    )
+
+
 def find_tag(history: History, asset: str, name: str, signal: Signal, alone: bool = True) -> Tag:
     """A signal's column: the one it names, else `asset.name`, else, if no like asset shares the file, `name`.
 
@@ -120,7 +137,7 @@ def in_own_unit(tag: Tag, name: str, signal: Signal, notices: list[str]) -> Tag:
         notice = f'{name} is taken to be in "{signal.unit}" as declared, though the file says "{tag.unit}"'
     else:
         scale, offset = conversion(tag.unit, signal.unit)
-        if tag.unit.casefold() in _GAUGE_OR_NOT:
+        if tag.unit.casefold() in GAUGE_OR_NOT:  # the signal's unit says which it is
             offset = 0
         if (scale, offset) == (1, 0):
             return tag

@@ -18,7 +18,8 @@ from plantwatch.engine.window import Ring
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.state.granted import read_granted
-from plantwatch.state.journal import locked, write_checkpoint
+from plantwatch.state.journal import write_checkpoint
+from plantwatch.state.lock import locked
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import MINUTE, SECOND, format_time

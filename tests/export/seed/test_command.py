@@ -11,7 +11,8 @@ from plantwatch.engine.fields import Input
 from plantwatch.engine.log import Samples
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.frames import Step
-from plantwatch.state.journal import Journal, journal_files, locked, write_checkpoint
+from plantwatch.state.journal import Journal, journal_files, write_checkpoint
+from plantwatch.state.lock import locked
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status

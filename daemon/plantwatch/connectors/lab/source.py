@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 from zoneinfo import ZoneInfo
 
-import msgspec
 import paho.mqtt.client as paho
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.lab.file import LabFile, read_lab_file
+from plantwatch.connectors.lab.follower import Follower
 from plantwatch.connectors.lab.message import read_record, records
 from plantwatch.connectors.link import Context
 from plantwatch.connectors.mqtt.connection import Connection, Handler, Malformed
@@ -22,7 +22,8 @@ from plantwatch.connectors.mqtt.topics import Filters, check_topic
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.settings import Signal, for_asset
-from plantwatch.state.lab import LabStore, Rule, Said, latest
+from plantwatch.state.lab import LabStore, Rule
+from plantwatch.state.lab_edits import Said
 from plantwatch.values.cells import Spelling
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.times import NEVER, SECOND, Duration
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 
 POLL = 0.25  # seconds between looks at the file and the store
 MAX_UNSTORED = 100_000  # results that wait for the disk
-RESENT = 256  # the newest results of each signal, at each start
 
 
 class LabSettings(BrokerSourceSettings, frozen=True, kw_only=True):
@@ -94,8 +94,11 @@ class WatchedFile:
         self._read: object = None
         self._due = NEVER  # the first result in it that is dated ahead
 
+    def read_again(self) -> None:
+        self._read = None
+
     def follow(
-        self, keep: Callable[[str, Said, int], object], day_first: bool | None, zone: ZoneInfo | None, now: int
+        self, keep: Callable[["WatchedFile", Said, int], None], day_first: bool | None, zone: ZoneInfo | None, now: int
     ) -> None:
         """Read the file once it has changed and come to rest, since programs do not save in one step."""
         with at(self.path):
@@ -104,9 +107,14 @@ class WatchedFile:
         if last != self._glimpsed or (self._read == last and now < self._due):
             return
         self._read, self._due = last, now + 10 * SECOND  # when to try again, if this fails
-        results, notices = read_lab_file(self.path, self.bindings, timezone=zone, day_first=day_first, live=True)
+        try:
+            results, notices = read_lab_file(self.path, self.bindings, timezone=zone, day_first=day_first, live=True)
+        except UserError:
+            raise
+        except BaseException as error:  # a panic of the workbook reader is no Exception, and would end the source
+            raise UserError(f"{self.path}: cannot be read ({error!r}); save it again, or as CSV") from None
         known = [each for each in results if each.reported_time <= now]
-        keep(str(self.path), {(r.asset, r.signal, r.sample_time): r.value for r in known}, now)
+        keep(self, {(r.asset, r.signal, r.sample_time): r.value for r in known}, now)
         if len(known) < len(results):
             notices.append(f"{self.path}: results that are dated ahead wait for their time; check the time zone")
         self._due = results[len(known)].reported_time if len(known) < len(results) else NEVER
@@ -131,7 +139,7 @@ class LabSource(Handler):
         self._unstored: list[tuple[LabResult, Rule]] = []
         self._unacknowledged: list[paho.MQTTMessage] = []
         self._wake = asyncio.Event()
-        self._sent: int | None = None  # the last report that the engine has
+        self._follower = Follower(self._store)
         self._said: set[str] = set()
 
     async def run(self) -> None:
@@ -173,10 +181,9 @@ class LabSource(Handler):
 
     async def _turn(self) -> list[str]:
         """Store what has come, and pass on what is new in the store. Returns what stands in the way."""
-        keep = self._show if self._probe else self._store.follow_file
         for file in self._files:
             try:
-                await asyncio.to_thread(file.follow, keep, self._spelling.day_first, self._zone, self._now())
+                await asyncio.to_thread(file.follow, self._keep, self._spelling.day_first, self._zone, self._now())
             except UserError as error:
                 file.problem = str(error)
         problems = [file.problem for file in self._files if file.problem]
@@ -187,32 +194,32 @@ class LabSource(Handler):
             problems.insert(0, str(error))
         return problems
 
-    def _show(self, _: str, said: Said, now: int) -> None:
-        """A probe shows what the file holds, and leaves the store to the daemon."""
-        self._unstored += [(LabResult(*sample, now, value), "always") for sample, value in said.items()]
+    def _keep(self, file: WatchedFile, said: Said, now: int) -> None:
+        if self._probe:  # it shows what the file holds, and leaves the store to the daemon
+            self._unstored += [(LabResult(*sample, now, value), "always") for sample, value in said.items()]
+        else:
+            self._follower.catch_up()
+            LabStore(self._store.path.parent, file.bindings).follow_file(str(file.path), said, now)
 
     async def _store_messages(self) -> None:
         results, messages = list(self._unstored), list(self._unacknowledged)
         if self._probe:
             self._inbox.labs += [result for result, _ in results]
         elif results:
-            await asyncio.to_thread(self._store.add, results, "mqtt")
+            await asyncio.to_thread(self._follower.add, results, "mqtt")
         del self._unstored[: len(results)], self._unacknowledged[: len(messages)]
         for message in messages:
             assert self._connection
             self._connection.ack(message)
 
     async def _send_reports(self) -> None:
-        reports = await asyncio.to_thread(self._store.reports, self._sent or 0)
-        now = self._now()
-        if self._sent is None:
-            by_signal = defaultdict(list)
-            for _, _, result in latest(reports):
-                stored = msgspec.structs.replace(result, reported_time=min(result.reported_time, now))
-                by_signal[result.asset, result.signal].append(stored)
-            resent = (result for results in by_signal.values() for result in results[-RESENT:])
-            self._inbox.labs += sorted(resent, key=lambda each: each.reported_time)
-        elif reports:  # they count from now, whenever the lab says that it reported them
-            self._inbox.labs += [msgspec.structs.replace(each.result, reported_time=now) for each in reports]
-            self._inbox.count("results", n=len(reports))
-        self._sent = reports[-1].id if reports else self._sent or 0
+        follower = self._follower
+        started = follower.started
+        news = await asyncio.to_thread(follower.news, self._now())
+        self._inbox.labs += news
+        if started and news:
+            self._inbox.count("results", n=len(news))
+        if follower.replacements > self._inbox.counts["store_replaced"]:
+            self._inbox.counts["store_replaced"] = follower.replacements
+            for file in self._files:
+                file.read_again()

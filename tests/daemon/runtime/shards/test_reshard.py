@@ -15,8 +15,9 @@ from plantwatch.engine.core import Engine
 from plantwatch.engine.log import LabResult, Samples
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import check_layout, claim
-from plantwatch.state.journal import journal_files, locked, write_checkpoint
+from plantwatch.state.journal import journal_files, write_checkpoint
 from plantwatch.state.lab import LabStore
+from plantwatch.state.lock import locked
 from plantwatch.state.outbox import Outbox
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
