@@ -1,20 +1,24 @@
 """Soft-sensor accuracy, through `train` and `replay`.
 
-    python -m tests.bench.soft_sensors DATA [--only gas-turbine sulfur-unit boiler] [--seed N]
+    python -m tests.bench.soft_sensors DATA [--only gas-turbine sulfur-unit refinery boiler] [--seed N]
 
-DATA holds gas-turbine/ and sulfur-unit/, as docs/fly-ash.md describes. The boiler is our own simulator.
+DATA holds gas-turbine/, sulfur-unit/ and refinery/, as docs/fly-ash.md describes. The boiler is our own simulator.
 """
 
 import argparse
+import io
 import tomllib
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from sklearn.cross_decomposition import PLSRegression
 
 from plantwatch_export import replay_frame
+from plantwatch_export.inspect import inspect_command
 from plantwatch_export.training.pipeline import train
 from plantwatch_sims import boiler
 
@@ -27,9 +31,12 @@ def replayed(recipe, history, truth, test, lab=None, test_lab=None):
         trained = train(recipe, history=history, jobs=1, **({} if lab is None else {"lab": lab}))
         (model := Path(folder) / "model.onnx").write_bytes(trained.data)
         results = replay_frame(model, test, lab=test_lab).results.set_index("time")
+    return winner_of(trained), results.assign(truth=truth).dropna(subset=[recipe["target"], "truth"])
+
+
+def winner_of(trained):
     winner = trained.contest.winner
-    name = " + ".join(each.network for each in winner.made_of) or winner.network
-    return name, results.assign(truth=truth).dropna(subset=[recipe["target"], "truth"])
+    return " + ".join(each.network for each in winner.made_of) or winner.network
 
 
 def show(title, target, network, results):
@@ -66,6 +73,42 @@ def sulfur_unit(data, seed, _):
         show(f"sulfur unit, {title}", "y2", *replayed(recipe, history, truth, table[["time", *inputs]]))
 
 
+def refinery(data, seed, _):
+    """From the recipe that `inspect` writes for the first 70% of the lab's samples. Results come six hours late."""
+    for name in "vapour-pressure", "olefins":
+        process, lab = (pd.read_csv(data / f"refinery/{name}{end}.csv", index_col=0) for end in ("", "-lab"))
+        target, known = lab.columns[0], int(0.7 * len(lab))
+        with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            paths = [Path(folder) / each for each in ("process.csv", "lab.csv", "recipe.toml", "model.onnx")]
+            process[process.DateTime < lab.DateTime.iloc[known]].to_csv(paths[0], index=False)
+            lab[:known].to_csv(paths[1], index=False)
+            inspect_command(history=paths[:2], recipe=paths[2])
+            paths[2].write_text(f"seed = {seed}\n{paths[2].read_text()}")
+            trained = train(paths[2], jobs=1)
+            paths[3].write_bytes(trained.data)
+            sampled = pd.to_datetime(lab.DateTime).dt.as_unit("ns")
+            reports = {"sample_time": sampled, "reported_time": sampled + pd.Timedelta("6h"), target: lab[target]}
+            results = replay_frame(paths[3], process, lab=pd.DataFrame(reports)).results
+        rival = pls_with_bias(process, lab, known)
+        truth = pd.DataFrame({"time": sampled.dt.tz_localize("UTC"), "truth": lab[target], "pls": rival})[known:]
+        paired = pd.merge_asof(truth, results.assign(time=results.time.dt.as_unit("ns")), on="time")
+        title = f"refinery, {name}, window {trained.recipe.window}, {len(truth)} samples"
+        paired = paired.dropna(subset=target)
+        show(title, target, winner_of(trained), paired)
+        print(f"    PLS with a bias filter: RMSE {np.sqrt(np.mean((paired.pls - paired.truth) ** 2)):.4g}")
+
+
+def pls_with_bias(process, lab, known):
+    """For each sample. Of several sizes and gains, it has those that are best on the test samples, which favours it."""
+    newest = process.DateTime.searchsorted(lab.DateTime, "right") - 1
+    inputs, truth = process.drop(columns="DateTime").to_numpy()[newest], lab.iloc[:, 0]
+    fitted, trials = np.flatnonzero(newest[:known] >= 0), []
+    for components in range(1, 5):
+        raw = PLSRegression(components).fit(inputs[fitted], truth.iloc[fitted]).predict(inputs)
+        trials += [raw + (truth - raw).ewm(alpha=gain).mean().shift() for gain in (0.1, 0.2, 0.3, 0.5, 0.7)]
+    return min(trials, key=lambda each: np.mean((each - truth)[known:] ** 2))
+
+
 def simulated_boiler(_, seed, __):
     """A year to train on, as shipped; then 120 days of another run, with other coals and other wear."""
     recipe = tomllib.loads((files("plantwatch_sims") / "recipes" / "fly-ash.toml").read_text())
@@ -79,7 +122,7 @@ def simulated_boiler(_, seed, __):
 
 
 if __name__ == "__main__":
-    cases = {"gas-turbine": gas_turbine, "sulfur-unit": sulfur_unit, "boiler": simulated_boiler}
+    cases = {"gas-turbine": gas_turbine, "sulfur-unit": sulfur_unit, "refinery": refinery, "boiler": simulated_boiler}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))

@@ -3,10 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
+from scipy.stats import norm
 
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import HOUR
 from plantwatch_export import replay_frame
+from plantwatch_export.learners.soft_sensor.blend import weigh
+from plantwatch_export.learners.soft_sensor.calibration import half_width
 from plantwatch_export.learners.soft_sensor.samples import find_slips
 from plantwatch_export.training.pipeline import train
 
@@ -99,6 +103,44 @@ def test_drift_ridge_finds_a_curved_response_under_a_drift():
     bundle = fit(history, lab, network="drift_ridge", refit=False).bundle
     at = bundle.run(np.array([[[a, 0.3]] * 2 for a in (-2, 0, 2)]))["output"].ravel()
     assert np.diff(at) == pytest.approx(np.diff(np.exp([-0.4, 0, 0.4])), abs=0.02)
+
+
+def column(seed, hours=900):
+    """Six inputs wander, and so does what they leave unexplained. The answer is linear, which ridge should suit."""
+    random = np.random.default_rng(seed)
+    inputs = lfilter([0.2], [1, -0.98], random.normal(size=(hours, 6)), axis=0) + random.normal(0, 0.3, (hours, 6))
+    unexplained = random.normal(0, 0.02, hours).cumsum() + random.normal(0, 0.3, hours)
+    time = pd.date_range("2026-01-01", periods=hours, freq="h", tz="UTC")
+    return pd.DataFrame(inputs, columns=list("abcdef")).assign(time=time, y=inputs[:, :3].sum(1) + unexplained)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_drifting_data_auto_is_a_blend_that_is_not_much_worse_than_ridge(seed):
+    result = fit(column(seed), inputs=list("abcdef"), network="auto", epochs=3, refit=False)
+    measures = result.verdict.measures
+    assert "ridge" in [entry.network for entry in result.contest.winner.made_of]
+    assert measures["blend"]["RMSE"] < 1.1 * measures["ridge"]["RMSE"]
+    assert result.bundle.manifest.details["disagreement"] > 0
+
+
+def test_a_blend_weighs_near_rivals_alike_and_drops_distant_ones():
+    assert weigh([1, 1, 2**0.25, 3]) == pytest.approx([0.4, 0.4, 0.2])
+    assert weigh([0, 1]) == weigh([1, 3]) == [1]
+
+
+def test_a_set_point_that_hardly_moved_in_training_cannot_blow_up_the_estimate():
+    history = column(0, 200).assign(b=lambda rows: 60 + rows.f / 100)
+    bundle = fit(history, network="ridge").bundle
+    usual, moved = bundle.run(np.array([[[0, 60]] * 2, [[0, 56]] * 2]))["output"].ravel()
+    assert abs(moved - usual) < np.ptp(history.y)
+
+
+@pytest.mark.parametrize("samples", [3, 8, 30, 1000])
+def test_an_interval_holds_however_few_errors_it_rests_on(samples):
+    errors = np.random.default_rng(0).normal(size=(200, samples))
+    held = 2 * norm.cdf([half_width(each, 0.9) for each in errors]) - 1
+    assert 0.9 < held.mean() < 0.97
+    assert np.mean(held < 0.8) < 0.1
 
 
 @pytest.mark.parametrize(

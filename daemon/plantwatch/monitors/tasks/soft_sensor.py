@@ -12,7 +12,7 @@ from plantwatch.engine.stage import Stage
 from plantwatch.engine.task import Batch, Task
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.bias import Correction
-from plantwatch.monitors.stages.estimates import Estimates, Interval
+from plantwatch.monitors.stages.estimates import DISAGREEMENT, Disagreement, Estimates, Interval
 from plantwatch.monitors.stages.lab_correction import SUFFIXES, Calibration, LabCorrection, slots
 from plantwatch.monitors.stages.predict import Predict
 from plantwatch.monitors.tasks.base import ModelTask, drift_stages, models_of, read_details
@@ -28,6 +28,8 @@ class Details(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     range: tuple[float, float] | None = None  # what the target can be; estimates are kept inside it
     coverage: float = 0.9
     spread: float | None = None  # half the width of the uncorrected estimate's interval
+    disagreement: float | None = None  # the usual size of the graph's output of that name
+    positive: bool = False  # the target was never below zero, so the interval of a positive estimate stops there
     correction: Correction | None = None
 
 
@@ -66,10 +68,13 @@ class Estimator(Task):
             )
             meaning = batch.listed(lambda task: task._meaning)
             stages.append(LabCorrection(common._output, common.period, calibration, meaning))
+        if any(task._details.disagreement for task in batch.tasks):
+            stages.append(Disagreement(batch.each(lambda task: task._details.disagreement)))
         if common._details.spread is not None:
             spread = batch.each(lambda task: task._details.spread)
             limits = batch.each(lambda task: task._details.range or (-np.inf, np.inf))
-            stages.append(Interval(common._output, spread, limits))
+            positive = batch.each(lambda task: task._details.positive, bool)
+            stages.append(Interval(common._output, spread, limits, positive))
         return stages
 
 
@@ -79,6 +84,7 @@ class SoftSensor(ModelTask):
         details = read_details(bundle, Details)
         parameters = convert(monitor.parameters, Parameters, key="parameters")
         self._outputs = bundle.manifest.outputs
+        self._has_disagreement = details.spread is not None and DISAGREEMENT in self.reads
         suffixes = ["", "_low", "_high"] if details.spread is not None else [""]
         if details.correction:
             correction = parameters.apply(details.correction)
@@ -97,11 +103,13 @@ class SoftSensor(ModelTask):
 
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
-        notes = [f"output {number}" for number in range(len(batch.common.reads))]
+        estimates = notes = [f"output {number}" for number in range(len(batch.common.reads))]
+        if batch.common._has_disagreement:
+            estimates, notes = estimates[:1], [estimates[0], DISAGREEMENT]
         estimators = Batch(batch.name, batch.assets, [task._estimator for task in batch.tasks], batch.task_index)
         return [
             *drift_stages(batch),
             Predict(models_of(batch), notes),
-            Estimates(notes, batch.common._outputs),
+            Estimates(estimates, batch.common._outputs),
             *Estimator.stages(estimators),
         ]

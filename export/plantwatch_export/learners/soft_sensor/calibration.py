@@ -9,9 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
+from scipy.stats import t as student
 
 from plantwatch.engine.arrays import Floats
 from plantwatch.monitors.stages.bias import PAIRS, Correction
+from plantwatch_export.fitting.allowance import allowance
 
 GAINS = (0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # never zero: a model that has not drifted yet still may
 MEMORIES = (3, 10, 30, 100, 300)  # in lab intervals
@@ -40,8 +42,19 @@ class Trial(NamedTuple):
 
 
 def half_width(errors: Floats, coverage: float) -> float:
-    """The split-conformal quantile."""
-    return float(np.quantile(np.abs(errors), coverage, method="weibull"))
+    """The split-conformal quantile of errors in order of time, with an allowance for how few they are."""
+    sizes = np.abs(errors)
+    width = float(np.quantile(sizes, coverage, method="weibull"))
+    if len(sizes) < coverage / (1 - coverage):  # even the largest of so few is passed too often
+        width = max(width, float(student.ppf((1 + coverage) / 2, len(sizes)) * np.sqrt(np.mean(sizes**2))))
+    return width * allowance(independent(sizes))
+
+
+def independent(values: Floats) -> float:
+    """How many independent values these in order of time are worth, by how alike neighbours are."""
+    centred = values - values.mean()
+    alike = max(float(centred[1:] @ centred[:-1]) / (float(centred @ centred) or 1), 0)
+    return len(values) * (1 - alike) / (1 + alike)
 
 
 def learn_correction(start: Correction, errors: Sequence[Errors], coverage: float, *, anywhere: bool) -> Correction:

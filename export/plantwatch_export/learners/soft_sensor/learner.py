@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from plantwatch.monitors.stages.bias import Correction
 from plantwatch.monitors.stages.lab_correction import MAX_TICKS
@@ -15,10 +17,10 @@ from plantwatch.values.times import DAY, format_duration, format_time
 from plantwatch_export.fitting.contest import Contest, Entry, finalists
 from plantwatch_export.fitting.dataset import Dataset, Part
 from plantwatch_export.fitting.examples import Examples, Targets
-from plantwatch_export.fitting.model import Model
+from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.base import Judgement, Learner
-from plantwatch_export.learners.soft_sensor.blend import blend
+from plantwatch_export.learners.soft_sensor.blend import Estimate, blend, weigh
 from plantwatch_export.learners.soft_sensor.calibration import (
     QUICK,
     QUICK_PLAIN,
@@ -30,9 +32,8 @@ from plantwatch_export.learners.soft_sensor.calibration import (
 from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
 from plantwatch_export.learners.soft_sensor.report import judge_estimates, publish
 from plantwatch_export.learners.soft_sensor.samples import find_slips, read_samples
+from plantwatch_export.learners.soft_sensor.scaling import WithinReach
 from plantwatch_export.networks.naive import Constant
-
-LEAD = 0.02  # a blend costs more to run, so its score must be this much lower
 
 
 class SoftSensorLearner(Learner[SoftSensorRecipe]):
@@ -96,6 +97,9 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
     def training_examples(self, train: Examples) -> Examples:
         return train[~self._screened(train.ticks, train.window)] if self.recipe.screen else train
 
+    def scaling(self, train: Examples, network: str) -> Scaling:
+        return WithinReach(train)
+
     def score(self, model: Model, examples: Examples) -> float:
         """What the lab's results will correct live should not decide between candidates, so it is taken out."""
         errors, grid = self._errors(model, examples), QUICK_PLAIN if _is_guess(model) else QUICK
@@ -103,19 +107,20 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         return float(error) / float(model.scaling.target_spread) ** 2
 
     def more_entries(self, entries: Sequence[Entry], train: Examples, validation: Examples) -> Sequence[Entry]:
-        """The blend of the best few, if it is worth its cost."""
+        """The blend, unless one network leads all others by far."""
         alike = finalists([each for each in entries if each.window == train.window and np.isfinite(each.score)])
-        members, blends = [each for each in alike if not _is_guess(each.model)], []
-        for count in range(2, len(members) + 1):
-            made_of = members[:count]
-            model = blend([each.model for each in made_of])
-            folds = [blend(models) for models in zip(*(each.folds for each in made_of), strict=True)]
-            scores = list(map(self.score, folds, made_of[0].held_out)) or [self.score(model, validation)]
-            score = float(np.mean(scores))
-            entry = Entry("blend", train.window, model, score, sum(each.seconds for each in made_of), folds=folds)
-            blends.append(replace(entry, held_out=made_of[0].held_out, made_of=made_of, combine=blend))
-        worthy = [each for each in blends if each.score < (1 - LEAD) * entries[0].score]
-        return sorted(worthy, key=lambda entry: entry.score)[:1]
+        weights = weigh([each.score for each in alike])
+        if len(weights) < 2:
+            return []
+        made_of, combine = alike[: len(weights)], partial(blend, weights=weights)
+        model, held_out = combine([each.model for each in made_of]), made_of[0].held_out
+        folds = [combine(models) for models in zip(*(each.folds for each in made_of), strict=True)]
+        scores = list(map(self.score, folds, held_out)) or [self.score(model, validation)]
+        entry = Entry("blend", train.window, model, float(np.mean(scores)), sum(each.seconds for each in made_of))
+        return [replace(entry, folds=folds, held_out=held_out, made_of=made_of, combine=combine)]
+
+    def choose(self, entries: Sequence[Entry]) -> Entry:
+        return next((entry for entry in entries if entry.made_of), entries[0])
 
     def measure(self, model: Model, examples: Examples) -> dict[str, float]:
         error = float(np.sqrt(np.mean(_joined(self._errors(model, examples)) ** 2)))
@@ -132,6 +137,9 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
             contest.data.notices.append(f"at this period, a lab result over {kept} late finds no estimate to correct")
         judgement = judge_estimates(contest, published, chosen, self._samples)
         return replace(judgement, details=msgspec.to_builtins(chosen))
+
+    def graph(self, model: Model, train: Examples) -> nn.Module:
+        return Estimate(model)
 
     def _screened(self, ticks: NDArray[np.int64], window: int) -> NDArray[np.bool_]:
         return any_within(self._upset, 1 - window, 0)[ticks]
@@ -151,6 +159,7 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         validation = contest.at_window(contest.validation, entry)
         pairs = list(zip(entry.folds, entry.held_out, strict=True)) or [(entry.model, validation)]
         errors = [each for pair in pairs for each in self._errors(*pair)]
+        apart = np.concatenate([Estimate(model).predict(held_out)[1] for model, held_out in pairs])
         correction = None
         if self._limits:
             correction = learn_correction(self._limits, errors, recipe.coverage, anywhere=_is_guess(entry.model))
@@ -159,6 +168,8 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
             range=recipe.target_signal.range,
             coverage=recipe.coverage,
             spread=half_width(_joined(errors), recipe.coverage),
+            disagreement=float(np.sqrt(np.mean(apart**2))) or None,
+            positive=bool(min(contest.train.y().min(), validation.y().min()) >= 0),
             correction=correction,
         )
 

@@ -1,5 +1,6 @@
 """What a soft sensor would have published on the test part, by the daemon's own code, and how good that is."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,13 @@ from plantwatch.engine.arrays import Floats
 from plantwatch.engine.stage import Block
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.stages.bias import Correction
+from plantwatch.monitors.stages.estimates import DISAGREEMENT
 from plantwatch.monitors.tasks.soft_sensor import Details, Estimator
 from plantwatch.values.times import SECOND
 from plantwatch_export.fitting.contest import BLOCK_TICKS, Contest, Entry
-from plantwatch_export.learners.base import Judgement
+from plantwatch_export.learners.base import Coverage, Judgement, Trouble
+from plantwatch_export.learners.soft_sensor.blend import Estimate, Mean
+from plantwatch_export.learners.soft_sensor.calibration import independent
 from plantwatch_export.learners.soft_sensor.samples import Samples
 from plantwatch_export.report import Section, Table, number, percent, predicted_against_actual
 from plantwatch_export.terminal import about
@@ -28,9 +32,9 @@ def publish(contest: Contest, entry: Entry, details: Details, samples: Samples) 
     data, test = contest.data, contest.test
     estimator = Estimator("", details, contest.manifest.inputs, contest.manifest.period)  # so keys are suffixes
     played = (contest.validation, test) if contest.tested else (test,)
-    raw = np.full(len(data), np.nan)
+    raw, apart = np.full((2, len(data)), np.nan)
     for examples in played:
-        raw[examples.ticks] = entry.model.predict(contest.at_window(examples, entry))[:, 0]
+        raw[examples.ticks], apart[examples.ticks] = Estimate(entry.model).predict(contest.at_window(examples, entry))
     parts: list[Published] = []
     for run in np.unique(data.run[test.ticks]):
         span, name = data.spans[run], data.runs[run]
@@ -44,7 +48,8 @@ def publish(contest: Contest, entry: Entry, details: Details, samples: Samples) 
             known = int(reported.searchsorted(data.time[ticks[-1]], "right"))
             labs, given = [(0, each) for each in results[given:known]], known
             estimates, rows = raw[ticks, None], test.rows[ticks, None, None]
-            block = Block(data.time[ticks], rows, ~np.isnan(estimates), labs, values={"": estimates})
+            notes = {DISAGREEMENT: apart[ticks, None, None]}
+            block = Block(data.time[ticks], rows, ~np.isnan(estimates), labs, {"": estimates}, notes)
             findings = pipeline.play(block)
             wanted = np.isin(ticks, test.ticks)
             parts.append({suffix: values[wanted, 0] for suffix, values in findings.values.items()})
@@ -71,7 +76,7 @@ def judge_estimates(
     caption = f"What would have been published at each sample time. The interval is about ± {number(width, unit)}."
     sections = [Section("Estimates", [predicted_against_actual(name, unit, time, actual, own[""], interval, caption)])]
 
-    warnings, errors = [], {}
+    warnings, troubles, errors = [], [], {}
     if details.correction:
         last = np.where(np.isnan(own["_lab"]), contest.train.y().mean(), own["_lab"])
         rows = {network: _scores(actual, each[""]) for network, each in published.items()}
@@ -84,13 +89,30 @@ def judge_estimates(
         summary += f", against {number(rows[LAST_LAB]['rmse'], unit)} for {LAST_LAB}"
         figures[f"RMSE of {LAST_LAB}"] = number(rows[LAST_LAB]["rmse"], unit)
         if scores["rmse"] >= rows[LAST_LAB]["rmse"]:
-            warnings.append(f"The estimate is no nearer to the next lab value than {LAST_LAB} is.")
+            troubles.append(Trouble(f"is no better than {LAST_LAB}", f"Try inputs that drive {name}, or more samples."))
         sections.append(_correction_section(rows, details.correction, unit))
     if len(actual) < FEW:
         warnings.append(f"Only {len(actual)} samples were there to test on, so these figures are rough.")
     elif abs(covered - details.coverage) > 0.05 + 2 * (details.coverage * (1 - details.coverage) / len(actual)) ** 0.5:
         warnings.append(f"The {percent(details.coverage)} interval held {percent(covered)} of the test samples.")
-    return Judgement(f"{summary}.", figures, scores, sections=sections, warnings=warnings, published=errors)
+    return Judgement(
+        f"{summary}.",
+        figures,
+        scores,
+        sections=sections + _blend_section(contest.winner),
+        warnings=warnings,
+        published=errors,
+        troubles=troubles,
+        roughness={name: scores["rmse"] / float(actual.std())} if np.ptp(actual) else {},
+        coverage={name: Coverage(covered, details.coverage, math.ceil(independent(np.abs(own[""] - actual))))},
+    )
+
+
+def _blend_section(winner: Entry) -> list[Section]:
+    if not isinstance(blend := winner.model.network, Mean):
+        return []
+    rows = [[each.network, percent(weight)] for each, weight in zip(winner.made_of, blend.weights, strict=True)]
+    return [Section("The blend", [Table(["network", "weight"], rows, "By each network's error in cross-validation.")])]
 
 
 def _scores(actual: Floats, estimate: Floats) -> dict[str, Any]:

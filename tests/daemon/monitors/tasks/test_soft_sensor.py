@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import LabResult
+from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor
+from plantwatch.engine.stage import Block
 from plantwatch.monitors.bundle import Bundle, Manifest
 from plantwatch.monitors.stages.bias import PAIRS, Correction
+from plantwatch.monitors.stages.estimates import DISAGREEMENT, Disagreement, Interval
 from plantwatch.monitors.tasks.soft_sensor import Details, SoftSensor
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import DAY, HOUR
@@ -168,6 +171,19 @@ def test_a_model_without_a_lab_is_never_overdue_and_stays_in_its_range():
     got = play([0.5, -3], task=task)
     assert [each.name for each in task.fields] == ["c", "c_low", "c_high"]
     assert [got[name].tolist() for name in ("c", "c_low", "c_high", "reason")] == [[0.5, 0], [0, 0], [1.5, 0], [0, 0]]
+
+
+def test_the_interval_of_a_positive_target_passes_zero_only_with_the_estimate():
+    got = play([0.5, 2, -3], task=sensor(details=Details(spread=1.0, positive=True)))
+    assert got["c_low"].tolist() == [0, 1, -4]
+
+
+def test_the_interval_widens_where_the_members_of_a_blend_disagree():
+    stages = [Disagreement(np.array([2, np.nan])), Interval("c", np.ones(2), np.tile([-9, 9], (2, 1)), np.zeros(2))]
+    apart = np.array([[0, 0], [2, 0], [2 * 7**0.5, 0], [1000, 0]])[..., None]
+    given = {"values": {"c": np.zeros((4, 2))}, "notes": {DISAGREEMENT: apart}}
+    block = Block(np.arange(4), np.zeros((4, 2, 1, 1)), np.ones((4, 2), bool), **given)
+    np.testing.assert_allclose(Pipeline(stages, "m", "ab").play(block).values["c_high"].T, [[1, 1, 2, 3], [1] * 4])
 
 
 def test_a_wrapped_model_gives_its_output_alone_and_refuses_lab_settings():
