@@ -27,16 +27,22 @@ def score(title, trained, runs, spread, seconds):
     task, outputs = Forecast(bundle, Monitor(model=Path())), list(bundle.manifest.outputs)
     names, scale = [each.name for each in task.inputs], 1 if spread is None else spread[outputs].to_numpy()[:, None]
     own, sums, count = [names.index(name) for name in outputs], np.zeros(3), 0
+    held, by_spread, by_steps = [], [], []  # of each window
     for run in runs:
         if len(run) < recipe.window + recipe.horizon:
             continue
         spans = sliding_window_view(run[names].to_numpy(np.float32), recipe.window + recipe.horizon, axis=0)
         past, truth = spans[:, :, : recipe.window], spans[:, own, recipe.window :]
-        times, usable = np.arange(len(past)) * task.period, np.ones((len(past), 1), bool)
+        clock = pd.to_datetime(run["date" if "date" in run else "time"]).dt.as_unit("ns").astype("int64").to_numpy()
+        times, usable = clock[recipe.window - 1 :][: len(past)], np.ones((len(past), 1), bool)
         values = Stages(task).run(times, past.swapaxes(1, 2)[:, None], usable)
         curve, low, high = (np.hstack([values[name + end] for name in outputs]) for end in ("", "_low", "_high"))
         errors = (np.square(each / scale, dtype=float).sum() for each in (truth - curve, truth - past[:, own, -1:]))
-        sums += [*errors, ((low <= truth) & (truth <= high)).sum()]
+        inside = (low <= truth) & (truth <= high)
+        sums += [*errors, inside.sum()]
+        held.append(inside.mean((1, 2)))
+        by_spread.append((past[:, own] / scale).std(2).mean(1))
+        by_steps.append(np.abs(np.diff(past[:, own]) / scale).mean((1, 2)))
         count += truth.size
     error, naive, coverage = sums / count
     shown = f"MSE {error:.4g}, last value {naive:.4g}"
@@ -44,10 +50,16 @@ def score(title, trained, runs, spread, seconds):
         shown = f"RMSE {error**0.5:.3g}, last value {naive**0.5:.3g}"
     members = "+".join(entry.network for entry in trained.contest.winner.made_of)
     print(
-        f"{title}: {shown} (ratio of squares {error / naive:.2f}); coverage {coverage:.1%}; "
+        f"{title}: {shown} (ratio of squares {error / naive:.2f}); coverage {coverage:.1%}, in the calmest and "
+        f"liveliest fifth {fifths(held, by_spread)} by spread and {fifths(held, by_steps)} by size of steps; "
         f"{bundle.manifest.network} {members}; {len(trained.data) / 1e6:.1f} MB; {seconds:.0f} CPU s",
         flush=True,
     )
+
+
+def fifths(held, liveliness):
+    calmest, *_, liveliest = np.array_split(np.concatenate(held)[np.concatenate(liveliness).argsort()], 5)
+    return f"{calmest.mean():.1%} / {liveliest.mean():.1%}"
 
 
 def fit(history, **recipe):

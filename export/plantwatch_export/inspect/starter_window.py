@@ -5,15 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from plantwatch.engine.arrays import Floats
-from plantwatch.values.times import DAY
 from plantwatch_export.history.types import History
+from plantwatch_export.learners.forecast.daily import has_daily_cycle, ticks_a_day
 
 SHORTEST, LONGEST = 15, 96  # ticks
 MOST_TICKS = 50_000  # that are looked at
 SAMPLES_PER_VALUE = 2  # samples of a soft sensor's target, for each value in its window
 SHORTEST_SUPPORTED = 4  # ticks; even on few samples, these do better than one
 LONGEST_DAY = 288  # ticks
-DAILY = 0.3  # the correlation of changes with those of a day before, from which a signal has a daily cycle
 
 
 def usual_window(run: History, inputs: Sequence[str], period: int) -> int:
@@ -33,16 +32,10 @@ def supported_window(samples: int, inputs: int) -> int:
 
 def daily_window(run: History, outputs: Sequence[str], period: int) -> int:
     """The ticks of a day, if an output has a daily cycle and a window can hold one. Else 0."""
-    day, rest = divmod(DAY, period)
-    if rest or not 4 <= day <= LONGEST_DAY or _ticks(run, period) < 20 * day:
+    day = ticks_a_day(period)
+    if day > LONGEST_DAY or _ticks(run, period) < 20 * day:
         return 0
-    step = day // 4
-    for values in _on_ticks(run, outputs, period):
-        # Of changes, since any slow signal is like itself a day later. Half a day on, a daily cycle runs the other way.
-        covariance = _autocovariance(values[step:] - values[:-step])
-        if covariance[day] > DAILY * covariance[0] and covariance[day // 2] < covariance[day] / 2:
-            return day
-    return 0
+    return day if any(has_daily_cycle([values], period) for values in _on_ticks(run, outputs, period)) else 0
 
 
 def _ticks(run: History, period: int) -> int:

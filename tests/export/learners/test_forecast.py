@@ -119,6 +119,10 @@ def test_the_calendar_tells_what_a_short_window_cannot(tmp_path):
     assert results[results.monitor == "load"].load.iloc[11][0] == pytest.approx(10, abs=0.1)
 
 
+def test_of_named_networks_the_best_is_exported():
+    assert fit(plant(300), network=["last_value", "direct"]).bundle.manifest.network == "direct"
+
+
 def test_an_output_joins_the_inputs():
     manifest = fit(network="coupled", inputs=["leader"], outputs=["follower"]).bundle.manifest
     assert [each.name for each in manifest.inputs] == ["leader", "follower"]

@@ -12,10 +12,14 @@ from plantwatch.values.times import SECOND
 
 INTERVAL = "_low", "_high"
 TIMES = "_time_to_limit", "_time_to_limit_low"  # of the curve, and of the interval's nearer edge
+NEAREST = "_nearest_limit"
 
 
 class Curves(Stage):
-    """Publishes the note `forecast` output by output, with the ends of its interval if there is a `margin`."""
+    """Publishes the note `forecast` output by output, with the ends of its interval if there is a `margin`.
+
+    The ends stay within the note `bounds`, `[ticks, assets, outputs, 2]`, if there is one.
+    """
 
     name = "curves"
 
@@ -26,7 +30,11 @@ class Curves(Stage):
         forecast = block.notes["forecast"]  # [ticks, assets, outputs, horizon]
         curves = {"": forecast}
         if (margin := block.notes.get("margin")) is not None:
-            curves |= dict(zip(INTERVAL, (forecast - margin, forecast + margin), strict=True))
+            low, high = forecast - margin, forecast + margin
+            if (bounds := block.notes.get("bounds")) is not None:
+                np.maximum(low, bounds[..., :1], out=low)
+                np.minimum(high, bounds[..., 1:], out=high)
+            curves |= dict(zip(INTERVAL, (low, high), strict=True))
         values: dict[str, NDArray[Any]] = {}
         for index, name in enumerate(self._outputs):
             values |= {name + end: each[:, :, index] for end, each in curves.items()}
@@ -48,11 +56,15 @@ class TimeToLimit(Stage):
         now = np.full(block.usable.shape, np.nan) if self._column is None else block.windows[:, :, -1, self._column]
         bands = [("", ""), INTERVAL] if "margin" in block.notes else [("", "")]
         values = {}
+        nearest = np.full(now.shape, np.nan)
         for end, (low, high) in zip(TIMES, bands, strict=False):
             rising = steps_to_limit(now, block.values[name + high], self._above, 1)
             falling = steps_to_limit(now, block.values[name + low], self._below, -1)
-            values[name + end] = np.fmin(rising, falling) * self._seconds
-        return Outcome(values)
+            steps = np.fmin(rising, falling)
+            values[name + end] = steps * self._seconds
+            first_reached = np.isnan(nearest) & (steps >= 0)  # the curve's limit goes before the interval's
+            np.copyto(nearest, np.where(steps == rising, self._above, self._below), where=first_reached)
+        return Outcome(values | {name + NEAREST: nearest})
 
 
 def steps_to_limit(now: NDArray[Any], curve: NDArray[Any], limit: Floats, sign: int) -> Floats:

@@ -10,14 +10,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from plantwatch.monitors.stages.time_of_day import hours_ahead
 from plantwatch.monitors.tasks.forecast import Details, check_names
 from plantwatch_export.fitting.contest import Contest, Entry, finalists
-from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.dataset import Dataset, Part
 from plantwatch_export.fitting.examples import Examples, Targets
 from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.learners.base import Judgement, Learner
 from plantwatch_export.learners.forecast.blend import MEMBERS, weigh
-from plantwatch_export.learners.forecast.intervals import Forecaster
+from plantwatch_export.learners.forecast.daily import has_daily_cycle, hourly_factors, ticks_a_day
+from plantwatch_export.learners.forecast.graph import Forecaster
+from plantwatch_export.learners.forecast.plausible import Plausible
 from plantwatch_export.learners.forecast.recipe import ForecastRecipe
 from plantwatch_export.learners.forecast.report import judgement
 from plantwatch_export.learners.forecast.scaling import FromLastValue
@@ -26,7 +29,7 @@ MOST_SCORED = 2500  # windows; neighbours overlap almost wholly, so more would t
 RECURRENT = "rnn", "gru", "lstm", "swlstm"
 RECURRENT_STEPS = 6_000_000  # that a recurrent rival may read under `auto`: some ten seconds of a GRU
 PER_OUTPUT = "pattern", "attention"
-LEAD = 0.1  # by which a single network must beat the blend on validation data, since the blend holds up better after it
+LEAD = 0.1  # by which a costly network must beat the blend's cheap members on validation data, to join them
 ROBUST_FROM = 0.3  # of a signal's usual change: larger errors count linearly in the loss
 
 
@@ -69,6 +72,9 @@ class ForecastLearner(Learner[ForecastRecipe]):
     def more_entries(self, entries: Sequence[Entry], train: Examples, validation: Examples) -> Sequence[Entry]:
         alike = [entry for entry in entries if entry.window == train.window and np.isfinite(entry.score)]
         members = [entry for entry in finalists(alike) if entry.network in MEMBERS]
+        needed = (1 - LEAD) * members[0].score
+        rivals = [entry for entry in finalists(alike) if entry.score < needed and entry.network != "last_value"]
+        members += rivals[:1]
         kept, combine = weigh([entry.model for entry in members], validation)
         members = [members[index] for index in kept]
         model, seconds = combine([entry.model for entry in members]), sum(entry.seconds for entry in members)
@@ -79,12 +85,9 @@ class ForecastLearner(Learner[ForecastRecipe]):
         return [Entry("blend", train.window, model, score, seconds, made_of=members, combine=combine)]
 
     def choose(self, entries: Sequence[Entry]) -> Entry:
-        for entry in entries:
-            if entry.network in self.baselines or (1 - LEAD) * entry.score > entries[0].score:
-                break
-            if entry.made_of:
-                return entry
-        return entries[0]
+        """A network that won alone on validation data holds up less well than the blend on later data."""
+        blend = next((entry for entry in entries if entry.made_of), None)
+        return entries[0] if blend is None or entries[0].network == "last_value" else blend
 
     def measure(self, model: Model, examples: Examples) -> dict[str, float]:
         examples = examples.thin(MOST_SCORED)
@@ -93,16 +96,34 @@ class ForecastLearner(Learner[ForecastRecipe]):
 
     @torch.no_grad()
     def judge(self, contest: Contest) -> Judgement:
-        recipe, model = self.recipe, contest.winner.model
-        self._graph = Forecaster(model, contest.train, contest.validation, recipe.coverage)
-        details = Details(horizon=recipe.horizon, coverage=recipe.coverage, limits=recipe.limits)
-        bundle = contest.bundle(self.graph(model, contest.train), msgspec.to_builtins(details))
-        judged = judgement(contest, bundle, details)
-        if recipe.refit:  # the test part has given its verdict, and its errors are held-out ones too
+        data, targets = contest.data, contest.train.targets
+        known = np.isin(contest.part, [Part.TRAIN, Part.VALIDATION])
+        seen = np.where(known[:, None], targets.values, np.nan)
+        daily = [
+            name
+            for name, values in zip(targets.names, seen.T, strict=True)
+            if has_daily_cycle([values[span] for span in data.spans], self.recipe.period)
+        ]
+        details = self._calibrate(contest, contest.validation, known, daily)
+        judged = judgement(contest, contest.bundle(self._graph, msgspec.to_builtins(details)), details, daily)
+        if self.recipe.refit:  # the test part has given its verdict, and its errors are held-out ones too
             held_out = replace(contest.validation, ticks=np.union1d(contest.validation.ticks, contest.test.ticks))
-            self._graph = Forecaster(model, contest.train, held_out, recipe.coverage)
-        return judged
+            details = self._calibrate(contest, held_out, contest.part != Part.NONE, daily)
+        return replace(judged, details=msgspec.to_builtins(details))
 
     def graph(self, model: Model, train: Examples) -> nn.Module:
         self._graph.model = model  # a refit keeps the intervals, having no held-out errors of its own
         return self._graph
+
+    def _calibrate(self, contest: Contest, held_out: Examples, known: NDArray[np.bool_], daily: list[str]) -> Details:
+        """Make the graph, from the errors on `held_out` and the values at the `known` ticks."""
+        recipe, targets = self.recipe, held_out.targets
+        ranges = [recipe.signals[name].range if name in recipe.signals else None for name in targets.names]
+        plausible = Plausible(targets.values[known], ranges)
+        self._graph = graph = Forecaster(contest.winner.model, plausible, contest.train, held_out, recipe.coverage)
+        hourly = {}
+        for name in daily:
+            hours = hours_ahead(contest.data.time[graph.calibrated_on.ticks], recipe.period, recipe.horizon)
+            days = len(held_out) / ticks_a_day(recipe.period)
+            hourly[name] = hourly_factors(graph.ratios[:, targets.names.index(name)], hours, days, recipe.coverage)
+        return Details(horizon=recipe.horizon, coverage=recipe.coverage, limits=recipe.limits, hourly=hourly)

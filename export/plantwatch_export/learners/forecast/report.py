@@ -1,104 +1,126 @@
 """How a forecast bundle did on held-out data, for the manifest and the report."""
 
-import math
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.engine.settings import Monitor
 from plantwatch.monitors.bundle import Bundle
-from plantwatch.monitors.stages.curves import INTERVAL
-from plantwatch.monitors.tasks.forecast import Details, Forecast
+from plantwatch.monitors.tasks.forecast import Details
 from plantwatch.values.times import format_duration, format_time
 from plantwatch_export.fitting.contest import Contest
-from plantwatch_export.fitting.examples import Examples
-from plantwatch_export.learners.base import Judgement
+from plantwatch_export.learners.base import Coverage, Judgement, Trouble
 from plantwatch_export.learners.forecast.blend import Blend
+from plantwatch_export.learners.forecast.daily import ticks_a_day
+from plantwatch_export.learners.forecast.errors import Errors
+from plantwatch_export.learners.forecast.limits import limit_sections, limit_warnings, score_limits
 from plantwatch_export.report import INK, Plot, Section, Table, heading, number, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-STRETCH, MOST_STRETCHES = 1500, 20  # of consecutive windows, since the intervals follow their own misses
 MOST_DRAWN = 4  # outputs
-COVERAGE_SLACK = 0.05
+COVERAGE_SLACK = 0.05  # twice as much in a fifth of the windows
+YESTERDAY = "the same time yesterday"
 
 
-@dataclass(frozen=True)
-class Errors:
-    """Means over windows, each `[outputs, horizon]` in engineering units; and `[windows]` for picking examples."""
-
-    squared: NDArray[np.float64]
-    naive: NDArray[np.float64]  # the squared error of the last value
-    covered: NDArray[np.float64]
-    margin: NDArray[np.float64]
-    examples: Examples
-    by_window: NDArray[np.float64]  # [windows, outputs], squared
-
-    @classmethod
-    def of(cls, contest: Contest, bundle: Bundle) -> Self:
-        """Of what the daemon's task publishes on the test part, or on stretches from all over a long one."""
-        task, test = Forecast(bundle, Monitor(model=Path())), contest.test
-        stretches = list(test.batches(STRETCH))
-        stretches = stretches[:: math.ceil(len(stretches) / MOST_STRETCHES)]
-        names, sums, by_window = test.targets.names, [], []
-        for stretch in stretches:
-            values = contest.play(task, stretch).values
-            curve, low, high = (np.stack([values[name + end] for name in names], 1) for end in ("", *INTERVAL))
-            truth = stretch.y().reshape(len(stretch), -1, len(names)).transpose(0, 2, 1)
-            last = test.rows[stretch.ticks][:, [test.inputs.index(name) for name in names], None]
-            terms = (truth - curve) ** 2, (truth - last) ** 2, (low <= truth) & (truth <= high), (high - low) / 2
-            sums.append([each.sum(0, dtype=np.float64) for each in terms])
-            by_window.append(terms[0].mean(2))
-        examples = replace(test, ticks=np.concatenate([each.ticks for each in stretches]))
-        squared, naive, covered, margin = np.sum(sums, 0) / len(examples)
-        return cls(squared, naive, covered, margin, examples, np.concatenate(by_window))
-
-
-def judgement(contest: Contest, bundle: Bundle, details: Details) -> Judgement:
+def judgement(contest: Contest, bundle: Bundle, details: Details, daily: Collection[str]) -> Judgement:
+    """`daily` are the outputs with a daily cycle."""
     errors = Errors.of(contest, bundle)
     names, asked = contest.test.targets.names, details.coverage or 0
     spread = contest.winner.model.scaling.target_spread[: len(names), None].numpy()
     by_step, naive_by_step = ((each / spread**2).mean(0) for each in (errors.squared, errors.naive))
     mse, naive, covered = float(by_step.mean()), float(naive_by_step.mean()), float(errors.covered.mean())
-    rmse, naive_rmse = np.sqrt(errors.squared.mean(1)), np.sqrt(errors.naive.mean(1))
-    units = [contest.data.unit(name) for name in names]
+    calm, lively = errors.held_by_liveliness(spread[:, 0])
+    outputs = {name: _output_scores(errors, at, name in daily) for at, name in enumerate(names)}
+    limits = score_limits(errors.times)
     reach = format_duration(details.horizon * bundle.manifest.period)
 
-    figures = {f"{name} RMSE": number(rmse[at], units[at]) for at, name in enumerate(names) if len(names) < 3}
+    few = names if len(names) < 3 else ()
+    figures = {f"{name} RMSE": number(outputs[name]["rmse"], contest.data.unit(name)) for name in few}
     against = "the outputs never moved"
     if naive:
         figures["Squared error, of the last value's"] = percent(mse / naive)
         against = f"its squared error is {percent(mse / naive)} of the last value's"
     figures[f"Held by the {percent(asked)} intervals"] = percent(covered)
     summary = f"Up to {reach} ahead, {against}; {percent(asked)} intervals held {percent(covered)} of values."
-    warnings = []
+    by_liveliness = (
+        f"The intervals held {percent(calm)} of values after the calmest fifth of the windows, and {percent(lively)} "
+        "after the liveliest."
+    )
+    warnings = limit_warnings(limits)
     if covered < asked - COVERAGE_SLACK:
         warnings.append(
             f"The intervals held only {percent(covered)} of the held-out values, so the plant differed from the "
             "validation data; train on a longer history."
         )
-    rows = [
-        [name, units[at], rmse[at], naive_rmse[at], percent(errors.covered[at].mean()), *errors.margin[at, [0, -1]]]
-        for at, name in enumerate(names)
-    ]
-    headings = ["output", "unit", "RMSE", "last value's RMSE", "intervals held", "± first step", "± last step"]
-    blocks: list[Table | Plot] = [
-        Table(headings, rows, f"Over all steps of {len(errors.examples):,} held-out windows; ± is the mean margin."),
+    elif min(calm, lively) < asked - 2 * COVERAGE_SLACK:
+        warnings.append(by_liveliness)
+    blocks: list[Table | Plot | str] = [
+        _outputs_table(contest, errors, outputs),
+        by_liveliness,
         _steps_plot(by_step, naive_by_step, errors.covered.mean(0), asked),
         _examples_plot(contest, bundle, errors, (errors.naive / spread**2).mean(1)),
     ]
-    outputs = {
-        name: {"rmse": float(rmse[index]), "coverage": float(errors.covered[index].mean())}
-        for index, name in enumerate(names)
+    scores = {
+        "mse": mse,
+        "last_value_mse": naive,
+        "coverage": covered,
+        "coverage_calmest": calm,
+        "coverage_liveliest": lively,
+        "outputs": outputs,
+        "limits": {name: score._asdict() for name, score in limits.items()},
     }
-    scores = {"mse": mse, "last_value_mse": naive, "coverage": covered, "outputs": outputs}
-    sections = [Section("Forecasts", blocks), *_blend_section(contest)]
-    return Judgement(summary, figures, scores, msgspec.to_builtins(details), sections, warnings)
+    varied = errors.examples.targets.values[errors.examples.ticks + details.horizon].std(0)
+    independent = max(len(errors.examples) // details.horizon, 1)
+    return Judgement(
+        summary,
+        figures,
+        scores,
+        msgspec.to_builtins(details),
+        [Section("Forecasts", blocks), *limit_sections(limits), *_blend_section(contest)],
+        warnings,
+        troubles=_losses_to_yesterday(contest, errors, daily),
+        roughness={name: outputs[name]["rmse"] / float(std) for name, std in zip(names, varied, strict=True) if std},
+        coverage={name: Coverage(outputs[name]["coverage"], asked, independent) for name in names},
+    )
+
+
+def _output_scores(errors: Errors, output: int, daily: bool) -> dict[str, float]:
+    scores = {
+        "rmse": float(np.sqrt(errors.squared[output].mean())),
+        "last_value_rmse": float(np.sqrt(errors.naive[output].mean())),
+        "coverage": float(errors.covered[output].mean()),
+    }
+    if daily and (both := errors.against_yesterday(output)):
+        scores["yesterday_rmse"] = both[1]
+    return scores
+
+
+def _outputs_table(contest: Contest, errors: Errors, outputs: dict[str, dict[str, float]]) -> Table:
+    columns = {"rmse": "RMSE", "last_value_rmse": "last value's RMSE"}
+    if any("yesterday_rmse" in each for each in outputs.values()):
+        columns["yesterday_rmse"] = f"RMSE of {YESTERDAY}"
+    rows: list[list[Any]] = [
+        [name, contest.data.unit(name), *map(scores.get, columns), percent(scores["coverage"]), *margin[[0, -1]]]
+        for (name, scores), margin in zip(outputs.items(), errors.margin, strict=True)
+    ]
+    headings = ["output", "unit", *columns.values(), "intervals held", "± first step", "± last step"]
+    return Table(headings, rows, f"Over all steps of {len(errors.examples):,} held-out windows; ± is the mean margin.")
+
+
+def _losses_to_yesterday(contest: Contest, errors: Errors, daily: Collection[str]) -> list[Trouble]:
+    compared = {name: errors.against_yesterday(at) for at, name in enumerate(contest.test.targets.names)}
+    lost = [name for name, both in compared.items() if name in daily and both and both[0] > both[1]]
+    if not lost:
+        return []
+    day = ticks_a_day(contest.manifest.period)
+    advice = 'Try network = "auto", or more history.'
+    if contest.winner.window < day:
+        advice = f"Let it see a whole day, with window = {day} or a longer period."
+    return [Trouble(f"is no better than {YESTERDAY} for {', '.join(lost)}", advice)]
 
 
 def _blend_section(contest: Contest) -> list[Section]:
@@ -140,7 +162,8 @@ def _examples_plot(contest: Contest, bundle: Bundle, errors: Errors, movement: N
             for index, axes in enumerate(row):
                 curve = np.append(past[index, -1], outputs["forecast"][index, output])
                 margin, ahead = np.append(0, outputs["margin"][index, output]), steps[-horizon - 1 :]
-                axes.fill_between(ahead, curve - margin, curve + margin, alpha=0.18, lw=0)
+                low, high = np.clip([curve - margin, curve + margin], *outputs["bounds"][index, output])
+                axes.fill_between(ahead, low, high, alpha=0.18, lw=0)
                 axes.plot(steps, np.append(past[index], truth[index]), color=INK, lw=0.8)
                 axes.plot(ahead, curve, color="C0")
                 axes.set_title(format_time(int(contest.data.time[chosen.ticks[index]])), fontsize="small")
@@ -149,6 +172,6 @@ def _examples_plot(contest: Contest, bundle: Bundle, errors: Errors, movement: N
     drawn = np.argsort(-movement)[:MOST_DRAWN]
     caption = (
         "The outputs that move most, by step: the median forecast, the one that nine in ten beat, and the worst. "
-        "The intervals are as trained; live, misses widen them."
+        "The intervals are the graph's; live, misses and the time of day change their width."
     )
     return Plot(draw, caption, height=2.0 * len(drawn) + 0.3)

@@ -11,12 +11,13 @@ from plantwatch.engine.stage import Block
 from plantwatch.monitors import bundle
 from plantwatch.monitors.bundle import Bundle, Manifest
 from plantwatch.monitors.calculators.calendar import Calendar
-from plantwatch.monitors.stages.curves import TimeToLimit, steps_to_limit
+from plantwatch.monitors.stages.curves import Curves, TimeToLimit, steps_to_limit
+from plantwatch.monitors.stages.time_of_day import TimeOfDay
 from plantwatch.monitors.stages.tracking import Tracker
 from plantwatch.monitors.tasks.forecast import Forecast, check_names
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert
-from plantwatch.values.times import SECOND
+from plantwatch.values.times import DAY, HOUR, SECOND
 from tests.support.models import linear_graph
 from tests.support.stages import Stages
 
@@ -40,6 +41,31 @@ def test_steps_to_limit(now, curve, limit, steps):
         np.zeros(1, int), np.full((1, 1, 1, 1), now), np.ones((1, 1), bool), values={"P": np.array([[curve]], float)}
     )
     np.testing.assert_allclose(stage.run(block, {}).values["P_time_to_limit"], [[steps]])
+
+
+def one_tick(assets, now=10.0, time=0, **notes):
+    notes = {name: np.array(each, np.float32)[None, :, None] for name, each in notes.items()}
+    return Block(np.array([time]), np.full((1, assets, 1, 1), now), np.ones((1, assets), bool), notes=notes)
+
+
+def test_the_nearest_limit_is_the_curves_or_else_the_intervals():
+    forecast = [[14, 21], [7, 30], [14, 18], [10, 10], [9, 21]]
+    block = one_tick(5, forecast=forecast, margin=[[0, 0], [0, 0], [3, 3], [1, 1], [2, 2]])
+    stages = [Curves(["P"]), TimeToLimit("P", 0, SECOND, np.full(5, 20.0), np.full(5, 8.0))]
+    nearest = Pipeline(stages, "m", "abcde").play(block).values["P_nearest_limit"]
+    np.testing.assert_array_equal(nearest, [[20, 8, 20, np.nan, 20]])
+
+
+def test_an_interval_stays_within_its_bounds():
+    values = Curves(["P"]).run(one_tick(1, forecast=[[50, 60]], margin=[[5, 70]], bounds=[[20, 80]]), {}).values
+    assert (values["P_low"].ravel().tolist(), values["P_high"].ravel().tolist()) == ([45, 20], [55, 80])
+
+
+def test_a_margin_goes_by_its_assets_factor_for_the_hour_that_it_is_for():
+    factors = np.stack([np.arange(24.0), np.ones(24)])[:, None]
+    block = one_tick(2, time=20_000 * DAY + 22 * HOUR, margin=np.full((2, 5), 2))
+    margin = TimeOfDay(HOUR // 2, factors).run(block, {}).notes["margin"]
+    assert margin[0, :, 0].tolist() == [[44, 46, 46, 0, 0], [2] * 5]
 
 
 @given(st.lists(st.integers(-9, 9), min_size=2, max_size=8), st.integers(-9, 9))
@@ -70,7 +96,8 @@ def test_the_monitors_limit_replaces_the_recipes():
 
     task = trend(from_recipe)
     values = Stages(task, "abc").run([0], windows)
-    assert [(field.name, field.unit) for field in task.fields] == [("P", "bar"), ("P_time_to_limit", "s")]
+    units = {field.name: field.unit for field in task.fields}
+    assert units == {"P": "bar", "P_time_to_limit": "s", "P_nearest_limit": "bar"}
     np.testing.assert_allclose(values["P"][0, :2], [[3, 4, 5], [0, -1, -2]])
     np.testing.assert_allclose(values["P_time_to_limit"][0, :2], [25, np.nan])
 
