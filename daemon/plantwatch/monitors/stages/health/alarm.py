@@ -12,7 +12,7 @@ from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
 from plantwatch.values.times import NEVER
 
 LABELS = ("normal", "abnormal")
-RELEASE = 0.7  # an alarm holds until the deviation falls below this
+RELEASE = 0.8  # an alarm holds until the deviation falls below this
 MOST_DRIVERS = 3
 
 
