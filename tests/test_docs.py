@@ -38,18 +38,18 @@ from tests.support.mosquitto import Mosquitto
 
 BUNDLES = ROOT / "sims/plantwatch_sims/bundles"
 BROKER = "mqtt://127.0.0.1:1883"
-SAYS = {"train": r"right in [89]\d", "replay": "would have fired", "check": "is valid"}
+SAYS = {"train": "Learnt what is normal", "replay": "would have fired", "check": "is valid"}
 every_page = pytest.mark.parametrize("page", PAGES)
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
-    """Its blocks in order, with free ports for the broker and the page, and on a quarter of the export's runs."""
+    """Its blocks in order, with free ports for the broker and the page, and on a third of the export."""
     monkeypatch.chdir(tmp_path)
     config = tmp_path / "plant.toml"
     with Mosquitto(tmp_path) as broker, ExitStack() as running:
         for language, body in FENCE.findall(text("tutorial").replace(BROKER, broker.url)):
             if language == "toml" and "task" in tomllib.loads(body):
-                load_recipe("recipe.toml")  # the starter, which this replaces
+                assert load_recipe("recipe.toml").task == "health"  # the starter, which this replaces
                 (tmp_path / "recipe.toml").write_text(body)
             elif language == "toml":
                 config.write_text(config.read_text().replace(BROKER, broker.url) + body)
@@ -64,11 +64,11 @@ def test_the_tutorial(tmp_path, monkeypatch):
                 else:
                     assert re.search(SAYS.get(arguments[0], ""), plantwatch(*arguments).stdout)
                     if arguments[0] == "simulate":
-                        pd.read_parquet("reactor.parquet")[:90_000].to_parquet("reactor.parquet")
+                        pd.read_parquet("pump.parquet")[:90_000].to_parquet("pump.parquet")
 
-        heard = broker.subscribe("plantwatch/unit1/transient")
-        wait_for(lambda: any(each["values"].get("label") == "steady" for each in heard.results()), 60)
-        assert daemon.metric("plantwatch_label", label="steady") == 1
+        heard = broker.subscribe("plantwatch/unit1/health")
+        wait_for(lambda: any(each["values"].get("label") == "normal" for each in heard.results()), 90)
+        assert daemon.metric("plantwatch_label", label="normal") == 1
         plant.kill()
         wait_for(lambda: json.loads(daemon.get("/api")[1])["monitors"][0]["reason"] == "stale")
 
@@ -133,7 +133,8 @@ def test_toml_blocks_are_configs_or_recipes(page, tmp_path):
         if table.keys() <= keys(Config):
             check_config(config := merged(config, table), tmp_path, whole)
         elif table.keys() == {"alerts"}:
-            check_config({"assets": {"monitors": {"any": {"model": "reactor.onnx", **table}}}}, tmp_path, False)
+            model = "health.onnx" if task == "health" else "reactor.onnx"
+            check_config({"assets": {"monitors": {"any": {"model": model, **table}}}}, tmp_path, False)
         elif all(isinstance(each, dict) and "source" in each for each in table.values()):
             convert(table, dict[str, Signal])
         else:
@@ -198,6 +199,7 @@ REFERENCES = {
     "recipe": lambda: (named("_export.recipes.recipe", "Recipe", "Split", "Select", "LeaveOut"), [ReadOptions]),
     "reactor": lambda: ([recipe("classify"), *named(".monitors.tasks.classify", "Parameters")], [Recipe]),
     "forecast": lambda: ([recipe("forecast"), *named(".monitors.calculators.calendar", "Parameters")], [Recipe]),
+    "health": lambda: ([recipe("health"), *named(".monitors.tasks.health", "Parameters", "Baseline")], [Recipe]),
     "pump": lambda: (
         [recipe("regimes"), *named(".monitors.tasks.regimes", "Parameters", "Baseline")],
         [recipe("classify")],

@@ -24,7 +24,7 @@ def inspect_command(
     history: Annotated[list[Path], typer.Argument(help="History files, which are merged by time; or a bundle.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Write a starter recipe to this new file.")] = None,
-    task: Annotated[str | None, typer.Option(help="The recipe's: classify, forecast, soft_sensor or regimes.")] = None,
+    task: Annotated[str | None, typer.Option(help="health, classify, forecast, soft_sensor or regimes.")] = None,
     target: Annotated[str | None, typer.Option(help="The column that the recipe's model is to give.")] = None,
     config: Annotated[Path | None, typer.Option(help="Write a starter config for a bundle to this new file.")] = None,
     run_column: RunColumn = None,
