@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -18,8 +19,11 @@ from tests.support import free_port, need, wait_for
 class Mosquitto:
     """`with Mosquitto(tmp_path) as broker:`. `config` holds more lines of mosquitto.conf, such as TLS for the port."""
 
-    def __init__(self, folder, config="allow_anonymous true"):
-        need("mosquitto")
+    def __init__(self, folder, config="allow_anonymous true", *, new=False):
+        """A `new` one is 2.0.16 or later, which drops its own answers too when a client's queue is full."""
+        self._program = need("mosquitto")
+        if new:
+            self._program = need("Mosquitto 2.0.16 or later, at $NEW_MOSQUITTO,", os.environ.get("NEW_MOSQUITTO", ""))
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.log = Path(folder) / f"mosquitto-{self.port}.log"
@@ -40,7 +44,7 @@ class Mosquitto:
 
     def start(self):
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(["mosquitto", "-c", str(self._config)], stdout=log, stderr=log)
+            self.process = subprocess.Popen([self._program, "-c", str(self._config)], stdout=log, stderr=log)
         wait_for(self._listening)
 
     def stop(self):

@@ -9,12 +9,13 @@ import logging
 import sqlite3
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -51,6 +52,24 @@ class _Row(NamedTuple):
     id: int
     messages: int
     data: bytes
+
+
+def outbox_path(state_dir: Path, kind: str, name: str) -> Path:
+    return state_dir / f"outbox-{kind}-{quote(name, safe='')}.sqlite"
+
+
+def report_stranded(state_dir: Path, sinks: Mapping[str, str]) -> None:
+    """Name the outboxes that hold results but belong to none of these sinks, which are given with their kinds."""
+    own = {outbox_path(state_dir, kind, name) for name, kind in sinks.items()}
+    for path in sorted(set(state_dir.glob("outbox-*.sqlite")) - own):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
+            if waiting := int(db.execute("SELECT total(letters) FROM batch").fetchone()[0]):
+                _, kind, name = unquote(path.stem).split("-", 2)
+                log.warning(
+                    '%d results wait in %s for the %s sink "%s", which the config no longer has; '
+                    "to send them, give a sink that name again; to give them up, delete the file",
+                    *(waiting, path, kind, name),
+                )
 
 
 class Outbox:
@@ -127,9 +146,11 @@ class Outbox:
                 self._retry_at = monotonic() + RETRY
 
     def _open(self) -> sqlite3.Connection:
-        if self._db:
+        if self._db and self._path.exists():
             return self._db
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        if self._db:
+            self._rescue(self._db)
         db = sqlite3.connect(self._path, check_same_thread=False)
         try:
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -147,6 +168,17 @@ class Outbox:
         self.waiting = int(stored) + sum(row.messages for row in self._held)
         self._db, self._lent = db, None
         return db
+
+    def _rescue(self, deleted: sqlite3.Connection) -> None:
+        """The file was deleted while we had it open, so we can still copy what it held."""
+        log.warning("%s was deleted, and is made again", self._path)
+        with deleted:
+            deleted.execute("DELETE FROM batch WHERE id <= ?", [self._removed_id])
+        copy = self._path.with_suffix(".rescued")  # as closing the old file deletes the log of any with its name
+        with closing(sqlite3.connect(copy)) as db:
+            deleted.backup(db)
+        self._disconnect()
+        copy.replace(self._path)
 
     def _store(self) -> None:
         self._scheduled = False

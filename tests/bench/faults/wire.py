@@ -9,7 +9,7 @@ PUBLISH, PUBACK = 3, 4
 
 
 class Tap(Proxy):
-    """Calls `on_acknowledged(topic, payload)` for each QoS 1 message of MQTT 3.1.1, whichever side sent it."""
+    """Calls `on_acknowledged(topic, payload)` for each QoS 1 message without properties, from either side."""
 
     def __init__(self, target, on_acknowledged):
         super().__init__(target)
@@ -34,8 +34,8 @@ class Tap(Proxy):
                 await self.flowing.wait()
                 if head[0] >> 4 == PUBLISH and head[0] & 6:
                     end = 2 + int.from_bytes(body[:2])
-                    sent[body[end : end + 2]] = body[2:end].decode(), body[end + 2 :]
-                elif head[0] >> 4 == PUBACK and body in received:
-                    self._on_acknowledged(*received.pop(body))
+                    sent[body[end : end + 2]] = body[2:end].decode(), body[end + 2 :].removeprefix(b"\0")
+                elif head[0] >> 4 == PUBACK and body[:2] in received:
+                    self._on_acknowledged(*received.pop(body[:2]))
                 if not writer.is_closing():
                     writer.write(head + body)

@@ -2,28 +2,33 @@
 
 import asyncio
 import math
+from array import array
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
 
+from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
-from plantwatch.connectors.mqtt.connection import Connection, Handler
-from plantwatch.connectors.mqtt.documents import parse
-from plantwatch.connectors.mqtt.payloads import MAX_BYTES
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.documents import parse_values
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
+from plantwatch.connectors.mqtt.payloads.gateways import Role, known
+from plantwatch.connectors.mqtt.payloads.survey import survey
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
+from plantwatch.connectors.mqtt.source import MqttSettings, readers_of
 from plantwatch.connectors.mqtt.topics import check_topic
-from plantwatch.values.config_lines import quote, signal_line
+from plantwatch.connectors.source import Inbox
+from plantwatch.engine.settings import Signal
+from plantwatch.values.config_lines import signal_line
 from plantwatch.values.errors import UserError
-from plantwatch.values.numbers import number
+from plantwatch.values.settings import convert
 
 MAX_TAGS = 100_000
-MAX_DEPTH = 8
-_TIMES = ("time", "timestamp", "ts", "t")
-_TAGS = ("tag", "id", "name")
-_QUALITIES = ("quality", "q")
 
 # From a message, the keys and the value of each tag in it. The second argument collects notes for the user.
 Finder = Callable[[MQTTMessage, dict[str, None]], Iterator[tuple[dict[str, str], str]]]
@@ -53,10 +58,20 @@ async def browse_broker(
     lines = [f"# {note}" for note in listener.notes]
     taken: set[str] = set()
     for address, value in sorted(listener.tags.items()):
-        keys = dict(address)
-        label = keys.get("metric") or keys.get("tag") or keys.get("field") or keys["topic"].rpartition("/")[2]
-        lines.append(signal_line(label, {"source": "sparkplug" if "metric" in keys else source} | keys, value, taken))
+        keys = dict(address) | ({"encoding": "hex"} if address in listener.hex else {})
+        lines.append(
+            signal_line(_label(keys), {"source": "sparkplug" if "metric" in keys else source} | keys, value, taken)
+        )
     return lines or [f'# Nothing with a number in it was heard on "{topic}" in {seconds:g} s']
+
+
+def _label(keys: Mapping[str, str]) -> str:
+    """The most telling part of an address."""
+    *outer, last = keys.get("field", "").split(".")
+    field = "_".join([*dropwhile(lambda step: known(step).role is Role.RECORDS, outer), last])
+    tag = keys.get("tag", "").rpartition(";s=")[2]  # of an OPC UA node id
+    own = "_".join(filter(None, ["" if field and tag.isdecimal() else tag, field]))
+    return keys.get("metric") or own or keys["topic"].rpartition("/")[2]
 
 
 class _QuietLink(Link):
@@ -72,6 +87,7 @@ class _Listener(Handler):
         self._namespaces = namespaces
         self.changed = asyncio.Event()
         self.tags: dict[tuple[tuple[str, str], ...], str] = {}  # the keys of a signal -> its last value
+        self.hex: set[tuple[tuple[str, str], ...]] = set()
         self.notes: dict[str, None] = {}
 
     def on_up(self) -> None:
@@ -84,49 +100,43 @@ class _Listener(Handler):
         if find := self._namespaces.get(message.topic.partition("/")[0]):
             found = find(message, self.notes)
         else:
-            found = self._plain(message) if len(message.payload) <= MAX_BYTES else iter(())
+            found = self._plain(message)
         for keys, value in found:
             if len(self.tags) >= MAX_TAGS:
                 self.notes[f"Stopped at {MAX_TAGS:,} tags; narrow the topic"] = None
                 break
-            self.tags[tuple(keys.items())] = value + ", retained" * message.retain
+            address = tuple(each for each in keys.items() if each[0] != "encoding")
+            if "encoding" in keys:  # one value with a letter shows it for all
+                self.hex.add(address)
+            self.tags[address] = value + ", retained" * message.retain
 
     def _plain(self, message: MQTTMessage) -> Iterator[tuple[dict[str, str], str]]:
-        document = parse(message.payload)
-        lists = [key for key, each in document.items() if _is_records(each)] if isinstance(document, dict) else []
-        needs = {"records_field": lists[0]} if lists else {}
-        document = document[lists[0]] if lists else document
-        for record in document if _is_records(document) else [document]:
-            keys, own = {"topic": message.topic}, {}
-            if isinstance(record, dict):
-                own = {
-                    setting: next(filter(record.__contains__, names), None)
-                    for setting, names in (("time", _TIMES), ("tag", _TAGS), ("quality", _QUALITIES))
-                }
-                if own["tag"] and (record is not document or own["tag"] == "tag"):
-                    keys["tag"] = str(record[own["tag"]])
-                needs |= {f"{setting}_field": key for setting, key in own.items() if key and key != setting}
-                if "tag" not in keys:
-                    needs.pop("tag_field", None)
-            time = {"time_field": needs["time_field"]} if "time_field" in needs else {}
-            for path, value in _leaves(record):
-                if path not in own.values():
-                    yield keys | ({"field": path} if path not in ("", "value") else {}) | time, f"{value:g}"
-        needs.pop("time_field", None)
-        if needs:
-            self.notes["The source needs " + ", ".join(f"{key} = {quote(text)}" for key, text in needs.items())] = None
+        """The source's own reader tells what each line would give."""
+        document = parse_values(message.payload) if message.payload else []
+        found = {tuple(keys.items()): value for keys, value in islice(survey(document), MAX_TAGS)}
+        addresses = [{"topic": message.topic} | dict(each) for each in found]
+        for keys, sent, reading in zip(addresses, found.values(), _readings(document, addresses), strict=True):
+            yield keys, f'"{sent}" is {reading}' if "encoding" in keys else reading
 
 
-def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+def _readings(document: Any, addresses: list[dict[str, str]]) -> list[str]:
+    settings, context = MqttSettings(kind="mqtt", url="mqtt://broker"), Context(Path(), probe=True)
+    inbox = _QuietInbox("", settings, len(addresses), context)
+    values: dict[int, float] = {}
+
+    def add(indexes: "array[int]", packed: bytes, _time: int, _status: int) -> None:
+        values.update(zip(indexes, array("d", packed), strict=True))
+
+    bindings = [Binding("", "", convert(keys, Signal)) for keys in addresses]
+    for reader in readers_of(settings, list(enumerate(bindings)), inbox, UTC):
+        try:
+            reader.read(document, "", add)
+        except Malformed as error:
+            reader.blame(str(error))
+    shown = [f"{values.get(index, math.nan):g}" for index in range(len(addresses))]
+    return [f"{text}, but {inbox.problems[i]}" if i in inbox.problems else text for i, text in enumerate(shown)]
 
 
-def _leaves(value: Any, *path: str) -> Iterator[tuple[str, float]]:
-    if not isinstance(value, dict | list):
-        if not math.isnan(found := number(value)):
-            yield ".".join(path), found
-    elif isinstance(value, dict) and "value" in value and path:
-        yield from _leaves(value["value"], *path)
-    elif len(path) < MAX_DEPTH:
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value[:100]):
-            yield from _leaves(each, *path, str(key))
+class _QuietInbox(Inbox):
+    def count(self, kind: str, detail: str = "", n: int = 1) -> None:
+        """Each problem stands beside its line instead."""

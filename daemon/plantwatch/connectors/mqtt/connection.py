@@ -8,21 +8,25 @@ from time import monotonic, time
 from typing import Any, cast
 
 import paho.mqtt.client as paho
+from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from plantwatch.connectors.link import Context, Link
-from plantwatch.connectors.mqtt.dial import HUNG_UP, Dialer
+from plantwatch.connectors.mqtt.dial import Dialer, explain
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.lag import Lag
 from plantwatch.connectors.mqtt.sending import Outgoing, SendQueue
-from plantwatch.connectors.mqtt.settings import BrokerSettings
+from plantwatch.connectors.mqtt.session import Session
+from plantwatch.connectors.mqtt.settings import BrokerSettings, publishing_rate
 from plantwatch.connectors.mqtt.stream import Stream
-from plantwatch.connectors.mqtt.topics import Filters
+from plantwatch.connectors.mqtt.subscriptions import Subscriptions
 from plantwatch.values.times import SECOND, format_duration
+
+__all__ = ["BUSY", "Connection", "Handler", "Malformed", "pause"]
 
 SLICE = 0.01  # seconds of reading, or of writing, before the rest of the loop gets a turn
 FLUSH = 1.0  # seconds for what is queued to go out when we stop
-CHUNK = 100  # filters in one SUBSCRIBE
 BUSY = 10  # QoS 1 messages in one read that suggest the broker holds more until they are acknowledged
 RETRY = 0.1, 2.0  # the first and the longest wait between tries, in seconds
 LOST = "the connection was lost"
@@ -33,42 +37,6 @@ def pause(beat: float, qos: int) -> float:
     beat /= 1 + qos
     lead = beat / 10  # time for the reading, so that it is done by the beat
     return beat - (time() + lead) % beat
-
-
-class Malformed(ValueError):
-    """A message that cannot be read. It is counted and acknowledged, and the next one is read."""
-
-    kind = "malformed"
-
-
-class Handler:
-    """What a connection tells its owner, always on the event loop."""
-
-    def will(self) -> Outgoing | None:
-        """Asked before each try."""
-        return None
-
-    def on_dialled(self) -> None:
-        """CONNECT is sent, with the will."""
-
-    def farewell(self) -> list[Outgoing]:
-        """Sent last on a clean stop, when the broker discards the will."""
-        return []
-
-    def on_up(self) -> None:
-        """Connected, and every subscription answered. Messages can come before this."""
-
-    def on_read(self, arrival: int, age: int) -> None:
-        """When the next messages were read, and by how much they must be older than that. Both by the clock."""
-
-    def on_message(self, message: paho.MQTTMessage) -> None:
-        """May raise Malformed."""
-
-    def on_turn(self) -> None:
-        """After each round of reading, and at least once a second while up."""
-
-    def on_down(self, unsettled: list[Outgoing]) -> None:
-        """After each try. `unsettled` may or may not have reached the broker, and will not be sent again."""
 
 
 class Connection:
@@ -89,21 +57,27 @@ class Connection:
         persistent: bool = False,
     ) -> None:
         self.up = False
-        self.refused: list[str] = []  # filters
         self.lag = Lag()
         self.queue = SendQueue(link)
         self._clock = context.clock
         self._settings, self._link, self._handler = settings, link, handler
         self._filters, self._qos = list(dict.fromkeys(filters)), 1 if persistent else qos
-        self._wanted = Filters(self._filters) if persistent and not context.probe else None
-        self._dialer = Dialer(settings, context, link.name, persistent=bool(self._wanted))
+        self._session = None
+        if persistent and not context.probe and self._filters:
+            self._session = Session(self._filters, settings.url, link, context.state_dir)
+        self._subscriptions = Subscriptions((), qos, 0)
+        self._dialer = Dialer(settings, context, link.name, persistent=bool(self._session))
         self._wake, self._turned = asyncio.Event(), asyncio.Event()
-        self._heard = 0
+        self._heard = self._retained = 0  # messages, and those of them that were retained
+        self._awaited = 0  # the place in the queue that `deliver` waits for
         self._problem = ""
         self._accepted = False
         self._pause: float | None = None  # before the next turn; None is until something happens
-        self._subscribing: dict[int | None, list[str]] = {}
-        self._owed: dict[int, tuple[paho.MQTTMessage, bool]] = {}  # by identity: a message, and whether to ack it
+
+    @property
+    def refused(self) -> list[str]:
+        """Filters."""
+        return self._subscriptions.refused
 
     async def run(self) -> None:
         """Keep the link until cancelled."""
@@ -111,12 +85,14 @@ class Connection:
         while True:
             began = monotonic()
             try:
-                await self._session()
+                await self._connect()
             except ConnectionError as error:
                 self._link.set_down(f"{self._settings.url}: {error}")
             finally:
                 queue, self.queue, self.up = self.queue, SendQueue(self._link), False
                 self._turned.set()
+                if self._session:
+                    self._session.end()
                 self._handler.on_down(queue.unsettled())
             wait = RETRY[0] if monotonic() - began > 5 else min(2 * wait, RETRY[1])
             await asyncio.sleep(wait * random.uniform(0.5, 1))
@@ -136,25 +112,40 @@ class Connection:
         if not self.send(messages):
             return False
         queue, place = self.queue, self.queue.accepted
+        self._awaited = place
         while queue is self.queue and queue.settled < place:
             self._turned.clear()
             await self._turned.wait()
         return queue.settled >= place
 
+    async def round_trip(self) -> bool:
+        """Wait for the broker to answer a question that is asked from now on. False if the link fails first."""
+        queue, now = self.queue, monotonic()
+        self.lag.ask_soon()
+        self._wake.set()
+        while self.up and queue is self.queue and self.lag.answered < now:
+            self._turned.clear()
+            await self._turned.wait()
+        return self.up and queue is self.queue
+
     def ack(self, message: paho.MQTTMessage) -> None:
         """In a persistent session, call this for every message, once it is safely stored."""
-        if id(message) in self._owed:
-            self._owed[id(message)] = message, True
+        if self._session:
+            self._session.ack(message)
             self._wake.set()
+
+    def subscribe(self, filters: Iterable[str]) -> None:
+        """Subscribe again, so that the broker sends what it retains."""
+        self._subscriptions.add(filters)
 
     def drop(self, problem: str) -> None:
         """End this connection, so that the broker sends the will, and try again."""
         self._problem = self._problem or problem
         self._wake.set()
 
-    async def _session(self) -> None:
-        self._problem, self._accepted = "", False
-        self.refused, self._subscribing, self._owed = [], {}, {}
+    async def _connect(self) -> None:
+        self._problem, self._accepted, self._awaited = "", False, 0
+        self._subscriptions = Subscriptions(self._filters, self._qos, patience=self._settings.timeout / SECOND / 5)
         client = await self._dialer.dial(self._handler.will())
         stream = cast(Stream, client.socket())
         self._handler.on_dialled()
@@ -188,31 +179,39 @@ class Connection:
             await flush()
             self.lag.ask(client)  # closing can discard what the broker has not read; an answer shows that it has
             await flush()
-            client.disconnect()
+            with_will = ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message")
+            client.disconnect(with_will if self._handler.leaves_with_will else None)  # MQTT 3.1.1 gives no reason
             client.loop_write()
 
     def _turn(self, client: paho.Client, stream: Stream, *, leaving: bool = False) -> None:
         self._wake.clear()
-        before = self._heard
+        before, retained = self._heard, self._retained
         more = self._read(client, stream)
         heard = self._heard - before
         busy = self._qos > 0 and heard >= BUSY
-        self.lag.update(client, overtaking=busy)
+        if self.lag.update(client, heard - (self._retained - retained), overtaking=busy or more) and not leaving:
+            self._link.count("overflows", "we fell so far behind that the broker may have dropped messages")
+            self._handler.on_overflow()
+        self.queue.confirm(self.lag.answered)
         if self.lag.silence > self._settings.timeout / SECOND:
             self._link.count("timeouts")
             cause = "messages come faster than they can be read" if more else "no answer"
             self.drop(f"{cause} for {format_duration(self._settings.timeout)}")
-        if self._accepted and not (self.up or self._subscribing or self._problem):
+        if self._accepted and not (self.up or self._subscriptions or self._problem):
             self._come_up()
         if self.up and not leaving:
             self._handler.on_turn()
-        self._send_acks(client)
+        if self._accepted and self._subscriptions:
+            self._subscriptions.send(client, self.lag.answered)
+        if self._session:
+            self._session.send_acks(client)
         client.loop_misc()
         more |= self._write(client, stream)
         if self._problem or not client.socket():
             raise ConnectionError(self._problem or LOST)
         self._turned.set()
-        self._pause = 0 if more else pause(self._link.beat, self._qos) if heard and not busy else None
+        can_wait = heard and not busy and not self._subscriptions
+        self._pause = 0 if more else pause(self._link.beat, self._qos) if can_wait else None
 
     def _read(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to read."""
@@ -228,17 +227,20 @@ class Connection:
     def _write(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to write."""
         more = self.queue.write(client, monotonic() + SLICE)
+        if self.queue.awaits_answer(self._awaited) and not self.lag.silence:
+            self.lag.ask(client)
+            client.loop_write()
         try:
             stream.flush()
         except OSError:
-            self.drop(LOST if self._accepted else HUNG_UP)
+            self._on_lost()
         return more
 
     async def _rest(self, client: paho.Client, stream: Stream) -> None:
         if self._pause is not None:
             return await asyncio.sleep(self._pause)
         descriptor, loop = stream.fileno(), asyncio.get_running_loop()
-        timer = loop.call_later(self.lag.until_probe, self._wake.set)
+        timer = loop.call_later(min(self.lag.until_probe, self.queue.until_allowed), self._wake.set)
         loop.add_reader(descriptor, self._wake.set)
         if writing := bool(stream.unsent) or client.want_write():
             loop.add_writer(descriptor, self._wake.set)
@@ -257,53 +259,47 @@ class Connection:
             if len(self.refused) == len(self._filters):
                 raise ConnectionError(problem)
             self._link.count("refused", problem, len(self.refused))
+        if self._session:
+            self._session.subscribed(self._subscriptions.lowest_qos)
         self.up = True
         self._link.set_up()
         self._handler.on_up()
 
-    def _send_acks(self, client: paho.Client) -> None:
-        for key, (message, stored) in list(self._owed.items()):
-            if not stored:  # the protocol wants them in order of arrival
-                break
-            client.ack(message.mid, message.qos)
-            del self._owed[key]
-
-    def _on_connect(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, limits: Properties | None) -> None:
-        if code.is_failure:
-            self.drop(f"the broker refuses us: {code}; check the username, password, client_id and version")
-            return
-        self._accepted, self.queue = True, SendQueue(self._link, limits)
+    def _on_connect(
+        self, client: paho.Client, _: Any, flags: paho.ConnectFlags, code: ReasonCode, limits: Properties | None
+    ) -> None:
+        if problem := self._dialer.answered(code):
+            return self.drop(problem)
+        self._accepted, self.queue = True, SendQueue(self._link, limits, publishing_rate(self._settings))
+        if self._session:
+            self._session.resume(self._dialer.client_id, flags.session_present, limits)
         self.lag.answer(None)
-        self.lag.ask(client)
-        for start in range(0, len(self._filters), CHUNK):
-            chunk = self._filters[start : start + CHUNK]
-            self._subscribing[client.subscribe([(each, self._qos) for each in chunk])[1]] = chunk
+        return self.lag.ask(client)
 
     def _on_subscribe(self, _: Any, __: Any, packet_id: int, codes: list[ReasonCode], ___: Any) -> None:
         self.lag.answer(packet_id)
-        filters = self._subscribing.pop(packet_id, [])
-        self.refused += [each for each, code in zip(filters, codes, strict=False) if code.is_failure]
+        self._subscriptions.answer(packet_id, codes)
 
     def _on_message(self, client: paho.Client, _: Any, message: paho.MQTTMessage) -> None:
         self._heard += 1
+        self._retained += message.retain
         try:
-            if self._wanted:
-                self._owed[id(message)] = message, False
-                if not self._wanted.matching(message.topic):  # the session remembers an older config
-                    client.unsubscribe(message.topic)
-                    return self.ack(message)
-            self._handler.on_message(message)
+            if not self._session or self._session.take(client, message):
+                self._handler.on_message(message)
         except Malformed as error:
             self._link.count(error.kind, f"{message.topic[:200]!r}: {error}")
             self.ack(message)
         except Exception as error:  # one message must never stop a source
             self._link.count("errors", f"a message could not be handled: {error!r}")
-            if self._wanted:
+            if self._session:
                 self.drop("a message could not be stored; the broker will send it again")
-        return None
 
     def _on_disconnect(self, _: Any, __: Any, flags: paho.DisconnectFlags, code: ReasonCode, ___: Any) -> None:
         if flags.is_disconnect_packet_from_server:
-            self.drop(f"the broker ended the connection: {code}")
-        elif not self._accepted:
-            self.drop(HUNG_UP)
+            self.drop(f"the broker ended the connection: {explain(code)}")
+        else:
+            self._on_lost()
+
+    def _on_lost(self) -> None:
+        if not self._problem:
+            self.drop(LOST if self._accepted else self._dialer.hung_up())

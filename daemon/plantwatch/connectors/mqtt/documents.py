@@ -6,14 +6,19 @@ from typing import Any
 
 import msgspec
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 
 MISSING: Any = object()
+MAX_BYTES = 4 << 20
+MAX_OBJECTS = 100_000  # and lists
+MAX_VALUES = 400_000
 _decode = msgspec.json.Decoder().decode
 
 
 def parse(payload: bytes | bytearray) -> Any:
     """JSON, with the NaN and Infinity that many publishers write; or a short text, such as `+12.5` or `Bad`."""
+    if len(payload) > MAX_OBJECTS:
+        _check_size(payload)
     try:
         return _decode(payload)
     except (ValueError, RecursionError):
@@ -29,6 +34,21 @@ def parse(payload: bytes | bytearray) -> Any:
         if len(text) < 100 and not text.startswith(("{", "[")):
             return text
         raise Malformed(f"the payload is not JSON: {error}") from None
+
+
+def parse_values(payload: bytes | bytearray) -> Any:
+    """As `parse`, but a bare payload such as 3E80 stays text: JSON would take that hex value for 3e80."""
+    document = parse(payload)
+    return payload.decode() if type(document) is float and payload.isalnum() else document
+
+
+def _check_size(payload: bytes | bytearray) -> None:
+    """It is the number of parts that costs time and memory, and they can be counted without parsing."""
+    if len(payload) > MAX_BYTES:
+        raise Malformed(f"the payload is larger than the limit of {MAX_BYTES >> 20} MB")
+    if payload.count(b"{") + payload.count(b"[") > MAX_OBJECTS or payload.count(b",") > MAX_VALUES:
+        limits = f"{MAX_OBJECTS:,} objects and lists, or {MAX_VALUES:,} values"
+        raise Malformed(f"the payload has more than the limit of {limits}; send smaller batches")
 
 
 def descend(value: Any, path: str) -> Iterator[Any]:

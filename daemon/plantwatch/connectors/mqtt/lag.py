@@ -13,12 +13,19 @@ import paho.mqtt.client as paho
 INTERVAL = 1.0  # seconds between questions
 ALLOWANCE = 1.5  # seconds of silence that are normal
 STALLED = 3.0  # seconds of silence after which a held value proves nothing
+# Messages in a backlog, from which the broker may have dropped some. Most brokers queue 1,000, and older ones 100.
+OVERFLOW = 500
+OVERFLOW_IF_STALLED = 100
 QUESTION = "plantwatch/probe"  # a topic that nobody uses; paho's own ping is not public
 
 
 class Lag:
     def __init__(self) -> None:
-        self._asked = self._answered = self._proven = monotonic()
+        self.answered = monotonic()  # the broker has read all that we sent before this
+        self._asked = self._proven = self.answered
+        self._behind_until = 0.0  # a backlog can follow the answer that ended a silence, so its end is counted late
+        self._was_stalled = False
+        self._backlog = 0  # messages heard since we fell behind
         self._ever_answered = self._subscribes = False
         self._open: deque[tuple[int | None, float]] = deque()
 
@@ -38,15 +45,37 @@ class Lag:
         return self.seconds > STALLED - ALLOWANCE
 
     @property
+    def in_doubt(self) -> bool:
+        """Whether a held value may have changed without our hearing of it."""
+        return self.stalled or self._was_stalled or self._backlog >= OVERFLOW
+
+    @property
     def until_probe(self) -> float:
         return self._asked + INTERVAL - monotonic()
 
-    def update(self, client: paho.Client, *, overtaking: bool) -> None:
-        """After a read. An answer can overtake QoS 1 messages that the broker still holds, and then proves nothing."""
+    def update(self, client: paho.Client, heard: int, *, overtaking: bool) -> bool:
+        """After a read of `heard` live messages. True at the end of a backlog that may have overflowed.
+
+        An answer can overtake messages that the broker still holds, at QoS 1 or in HiveMQ, and then proves nothing.
+        """
+        if self.seconds:
+            self._behind_until = monotonic() + INTERVAL
+            self._was_stalled |= self.stalled
         if not overtaking:
-            self._proven = self._answered
+            self._proven = self.answered
         if self.until_probe <= 0:
             self.ask(client)
+        if not self._behind_until:
+            return False
+        self._backlog += heard
+        if monotonic() < self._behind_until:
+            return False
+        overflowed = self._backlog >= (OVERFLOW_IF_STALLED if self._was_stalled else OVERFLOW)
+        self._behind_until, self._was_stalled, self._backlog = 0.0, False, 0
+        return overflowed
+
+    def ask_soon(self) -> None:
+        self._asked -= INTERVAL
 
     def ask(self, client: paho.Client) -> None:
         self._asked = monotonic()
@@ -60,5 +89,5 @@ class Lag:
     def answer(self, packet_id: int | None) -> None:
         """None stands for the broker's answer to our CONNECT."""
         while any(packet_id == each for each, _ in self._open):
-            self._answered = self._open.popleft()[1]
+            self.answered = self._open.popleft()[1]
             self._ever_answered = packet_id is not None

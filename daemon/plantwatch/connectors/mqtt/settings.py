@@ -1,5 +1,7 @@
 """How to reach a broker: its address, TLS and the login."""
 
+import math
+import re
 import ssl
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,6 +18,8 @@ from plantwatch.values.errors import UserError, at
 from plantwatch.values.times import HOUR, SECOND, Duration
 
 _SCHEMES = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}  # whether each means TLS
+_AWS_IOT = re.compile(r".+\.iot\.[\w-]+\.amazonaws\.com(\.cn)?")
+CLOUD_RATE = 90  # AWS IoT discards what exceeds 100 a second, and does not state that limit on connecting
 
 
 class BrokerSourceSettings(SourceSettings, frozen=True, kw_only=True):
@@ -51,11 +55,14 @@ class BrokerSinkSettings(SinkSettings, frozen=True, kw_only=True):
     private_key: Path | None = None
     timeout: Duration = Duration(10 * SECOND)
     outbox_mb: float = 256
+    max_rate: float | None = None  # messages a second
 
     def __post_init__(self) -> None:
         _check(self)
         if not 0.1 <= self.outbox_mb < 1e7:
             raise UserError("outbox_mb must be between 0.1 and 10,000,000")
+        if self.max_rate is not None and self.max_rate < 1:
+            raise UserError("max_rate must be at least 1 message a second")
 
     def refuse_loop(self, topics: Iterable[str], source: SourceSettings, bindings: Sequence[Binding], key: str) -> None:
         """Refuse a source that listens to any of `topics`. URLs are not compared: one broker has many names."""
@@ -95,6 +102,13 @@ def address(url: str) -> Address:
     )
 
 
+def publishing_rate(settings: BrokerSettings) -> float:
+    """The most messages that we may send in a second."""
+    if isinstance(settings, BrokerSinkSettings) and settings.max_rate:
+        return settings.max_rate
+    return CLOUD_RATE if _AWS_IOT.fullmatch(address(settings.url).host) else math.inf
+
+
 def tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
     """The broker's certificate and name are always checked, against `ca` or else the system's authorities."""
     if not address(settings.url).tls:
@@ -105,6 +119,7 @@ def tls_context(settings: BrokerSettings) -> ssl.SSLContext | None:
         except ssl.SSLError:
             raise UserError("holds no certificate in PEM form") from None
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that `ca` may be the broker's own certificate
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default refuses a CA made by Mosquitto's manual
     if settings.certificate:
         with at(f"certificate {settings.certificate}, private_key {settings.private_key or 'in the same file'}"):
             try:

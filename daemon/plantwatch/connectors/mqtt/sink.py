@@ -5,8 +5,9 @@ from itertools import repeat
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
-from plantwatch.connectors.mqtt.backfill import Backfill
-from plantwatch.connectors.mqtt.connection import Connection, Handler
+from plantwatch.connectors.mqtt.backfill import Backfill, Courier
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.handler import Handler
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSinkSettings
 from plantwatch.connectors.mqtt.topics import check_topic
@@ -47,6 +48,7 @@ class MqttSink(Handler):
         self._status = f"{settings.prefix}/status" + ("" if context.shard is None else f"/{context.shard}")
         self._connection = Connection(settings, link, context, self)
         self._backfill = Backfill(name, settings, link, context)
+        self._courier = Courier(settings, link, context) if settings.version != "5" else None
         self._topics: dict[Batch, list[str]] = {}
         self._current: set[str] = set()
         self._owed: dict[str, bytes] = {}  # by topic, the newest result that the broker may not have
@@ -66,7 +68,7 @@ class MqttSink(Handler):
                 self._keep(messages)
 
     async def run(self) -> None:
-        await self._backfill.run(self._connection, self._as_backfill)
+        await self._backfill.run(self._connection, self._as_backfill, self._courier)
 
     def will(self) -> Outgoing:
         return self._status, b"offline", 1, True

@@ -4,56 +4,56 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from functools import partial
 from itertools import compress
+from operator import attrgetter
 from time import monotonic
+from typing import Any
 
 import numpy as np
 from paho.mqtt.client import MQTTMessage
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context
-from plantwatch.connectors.mqtt.connection import Connection, Handler, Malformed
-from plantwatch.connectors.mqtt.documents import MISSING, find, parse
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.documents import parse_values
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.holds import Holds
-from plantwatch.connectors.mqtt.payloads import AddRow, Reader, Shape, Unmatched
+from plantwatch.connectors.mqtt.payloads.decoding import check_decoding
+from plantwatch.connectors.mqtt.payloads.fields import AddRow
+from plantwatch.connectors.mqtt.payloads.layouts import Shape
+from plantwatch.connectors.mqtt.payloads.reader import Reader, Signals, Unmatched
+from plantwatch.connectors.mqtt.proofs import Proof, Proofs, ProofSettings
 from plantwatch.connectors.mqtt.sending import Outgoing
-from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.mqtt.topics import Filters, check_topic, has_wildcard
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import FIRST
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError
-from plantwatch.values.quality import QualityCodes
-from plantwatch.values.times import NEVER, SECOND, MaxAge
+from plantwatch.values.quality import OwnCodes, QualityCodes
+from plantwatch.values.times import NEVER
 
 REVIEW = 0.25  # seconds between looks at the heartbeats
 MAX_ROUTES = 100_000  # topics remembered, beyond those that signals name
+_SHAPING_KEYS = attrgetter("quality_field", "quality_codes", "ignore_fields", "records_field")
 
 
-class MqttSettings(BrokerSourceSettings, frozen=True, kw_only=True):
+class MqttSettings(ProofSettings, frozen=True, kw_only=True):
     qos: int = 0
-    time_field: str = "time"
-    quality_field: str = "quality"
-    quality_codes: QualityCodes = "opc_da"
-    tag_field: str = "tag"
-    value_field: str = "value"
+    time_field: str | None = None
+    quality_field: str | None = None
+    quality_codes: QualityCodes | OwnCodes | None = None
+    ignore_fields: tuple[str, ...] = ()
+    tag_field: str | None = None
+    value_field: str | None = None
     records_field: str | None = None
-    heartbeat: str | None = None
-    heartbeat_timeout: MaxAge = MaxAge(30 * SECOND)
-    status_topic: str | None = None
-    status_field: str | None = None
-    online: tuple[str, ...] = ("online", "true", "1")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.qos not in (0, 1):
             raise UserError("qos must be 0 or 1")
-        for key in "heartbeat", "status_topic":
-            if (topic := getattr(self, key)) is not None:
-                check_topic(key, topic, wildcards=False)
 
     def check_signal(self, signal: Signal) -> None:
         if signal.topic is None:
@@ -61,43 +61,49 @@ class MqttSettings(BrokerSourceSettings, frozen=True, kw_only=True):
         if signal.node or signal.metric:
             raise UserError('"node" and "metric" are not for an MQTT source; use "topic", "field" and "tag"')
         check_topic("topic", signal.topic, wildcards=True)
-
-    def filters(self, bindings: Sequence[Binding]) -> list[str]:
-        proofs = [topic for topic in (self.heartbeat, self.status_topic) if topic]
-        return super().filters(bindings) + [for_asset(topic, each.asset) for topic in proofs for each in bindings]
+        check_decoding(signal)
 
     def create(self, bindings: Sequence[Binding], inbox: Inbox, context: Context) -> "MqttSource":
         return MqttSource(self, bindings, inbox, context)
 
-
-@dataclass(slots=True)
-class _Proof:
-    """A heartbeat or status topic, and the signals whose publisher it speaks for."""
-
-    is_status: bool
-    indexes: list[int] = field(default_factory=list)
-    until: float = -math.inf  # the publisher is alive until then, on the clock's `elapsed`
+    def shape(self, signal: Signal, zone: tzinfo, asset: str) -> Shape:
+        """A signal's own keys win."""
+        ignored = frozenset(self.ignore_fields + signal.ignore_fields)
+        time = for_asset(signal.time_field or self.time_field or "", asset)
+        quality = signal.quality_field or self.quality_field
+        return Shape(
+            time=time if time and time not in ignored else None,
+            quality=None if quality in ignored else quality,
+            tag=self.tag_field,
+            value=self.value_field,
+            records=signal.records_field or self.records_field,
+            codes=signal.quality_codes or self.quality_codes,
+            ignored=ignored,
+            zone=zone,
+            timed=self.time == "source",
+        )
 
 
 @dataclass(slots=True)
 class _Route:
     readers: list[Reader] = field(default_factory=list)
-    proofs: list[_Proof] = field(default_factory=list)
-    lasting: list[int] = field(default_factory=list)  # its signals that never expire
+    proofs: list[Proof] = field(default_factory=list)
+    lasting: bool = False  # some of its signals never expire
     guarded: bool = False  # some of its signals depend on a proof, or never expire
 
 
 class MqttSource(Handler):
     def __init__(self, settings: MqttSettings, bindings: Sequence[Binding], inbox: Inbox, context: Context) -> None:
-        self._settings, self._inbox, self._clock = settings, inbox, context.clock
+        self._inbox = inbox
         self._lasting = np.array([each.signal.max_age == NEVER for each in bindings], bool)
         self._holds = Holds(inbox)
         self._holds.known[:] = ~self._lasting
-        self._by_filter = _routes(settings, bindings, context, inbox.problems)
-        self._proofs = [proof for route in self._by_filter.values() for proof in route.proofs]
+        self._rereading = np.zeros(len(bindings), bool)  # heard live, and then forgotten in a stall
+        self._proofs = Proofs(settings, bindings, context.clock)
+        self._by_filter = _routes(settings, bindings, self._proofs, inbox, context.timezone or UTC)
         self._wildcards = Filters(filter(has_wildcard, self._by_filter))
         self._by_topic: dict[str, _Route] = {}
-        self._review_at = 0.0 if self._proofs or self._lasting.any() else math.inf
+        self._review_at = 0.0 if self._proofs.all or self._lasting.any() else math.inf
         self._connection = Connection(settings, inbox, context, self, filters=self._by_filter, qos=settings.qos)
         self._review()
         self.on_read(0, 0)
@@ -126,25 +132,46 @@ class MqttSource(Handler):
         if age or route.guarded or message.retain:
             add = partial(self._add_with_care, age, message.retain)
             for proof in route.proofs:
-                self._prove(proof, message, age)
+                self._proofs.hear(proof, message, age)
+        if not payload or not route.readers:  # an empty payload only deletes a retained message
+            return
+        problem = None
         try:
-            for reader in route.readers if payload else ():  # an empty payload only deletes a retained message
-                reader.read(payload, add)
+            document = parse_values(payload)
         except Malformed as error:
-            if route.lasting and not isinstance(error, Unmatched):  # it may have been a change
-                self._holds.forget(route.lasting, self._arrival)
+            for reader in route.readers:
+                self._on_unreadable(reader, error)
             raise
+        for reader in route.readers:
+            try:
+                reader.read(document, topic, add)
+            except Malformed as error:
+                self._on_unreadable(reader, problem := error)
+        if problem:
+            raise problem
 
     def on_turn(self) -> None:
-        if monotonic() >= self._review_at:
+        if self._proofs.changed or monotonic() >= self._review_at:
             self._review_at = monotonic() + REVIEW
             self._review()
 
+    def on_overflow(self) -> None:
+        """A change or a last will may be among what the broker dropped, so ask again for what it retains."""
+        self._rereading |= self._holds.known & self._lasting
+        self._holds.forget(np.flatnonzero(self._lasting), None)
+        self._proofs.question()
+        self._connection.subscribe([name for name, route in self._by_filter.items() if route.lasting or route.proofs])
+
     def on_down(self, unsettled: list[Outgoing]) -> None:
         self._holds.known[:] = ~self._lasting
-        for proof in self._proofs:
-            proof.until = -math.inf
+        self._rereading[:] = False
+        self._proofs.reset()
         self._review()
+
+    def _on_unreadable(self, reader: Reader, error: Malformed) -> None:
+        if not isinstance(error, Unmatched):  # it may have been a change
+            self._holds.forget(np.compress(self._lasting[reader.indexes], reader.indexes), self._arrival)
+            reader.blame(str(error))
 
     def _route(self, topic: str) -> _Route:
         filters = dict.fromkeys([topic, *self._wildcards.matching(topic)])
@@ -155,16 +182,18 @@ class MqttSource(Handler):
         for each in routes:
             merged.readers += each.readers
             merged.proofs += each.proofs
-            merged.lasting += each.lasting
             merged.guarded |= each.guarded
         return self._by_topic.setdefault(topic, routes[0] if len(routes) == 1 else merged)
 
     def _add_with_care(
         self, age: int, retained: bool, indexes: "array[int]", values: bytes, time: int, status: int
     ) -> None:
-        if retained and not time:
-            # It may be years old. It counts only where values never expire and something proves the publisher alive.
-            if not (self._proofs and (kept := self._lasting[indexes]).any()):
+        if not retained:
+            self._proofs.confirm(indexes)
+        elif not time:
+            # It may be years old. It counts only where values never expire and something shows the publisher alive.
+            kept = (self._lasting if self._proofs.all else self._rereading)[indexes]
+            if not kept.any():
                 return self._inbox.count("retained")
             indexes, values = array("i", compress(indexes, kept)), np.frombuffer(values)[kept].tobytes()
         if (age and not time) or (retained and not self._holds.known[indexes].any()):
@@ -172,60 +201,39 @@ class MqttSource(Handler):
         self._add(indexes, values, time or -age, status)
         return self._holds.heard(indexes)
 
-    def _prove(self, proof: _Proof, message: MQTTMessage, age: int) -> None:
-        settings, now = self._settings, self._clock.elapsed()
-        was_alive = proof.until > now
-        if proof.is_status:
-            proof.until, self._review_at = -math.inf, 0  # also if the payload proves unreadable
-            said = parse(message.payload)
-            said = find(said, settings.status_field) if settings.status_field else said
-            if said is not MISSING and str(said).lower() in map(str.lower, settings.online):
-                proof.until = math.inf
-        elif not message.retain:
-            proof.until = now - age + settings.heartbeat_timeout
-            if not was_alive:
-                self._review_at = 0
-
     def _review(self) -> None:
-        doubted, now = self._lasting & self._connection.lag.stalled, self._clock.elapsed()
-        doubted[[index for proof in self._proofs if proof.until <= now for index in proof.indexes]] = True
+        doubted = self._lasting & self._connection.lag.in_doubt
+        doubted[self._proofs.unproven()] = True
         self._holds.doubt(doubted)
 
 
 def _routes(
-    settings: MqttSettings, bindings: Sequence[Binding], context: Context, problems: dict[int, str]
+    settings: MqttSettings, bindings: Sequence[Binding], proofs: Proofs, inbox: Inbox, zone: tzinfo
 ) -> dict[str, _Route]:
     """By filter."""
     routes: dict[str, _Route] = defaultdict(_Route)
-    signals: dict[tuple[str, str], list[tuple[int, str | None, str | None]]] = defaultdict(list)
-    proofs: dict[tuple[str, bool], _Proof] = {}
-    kinds = (settings.heartbeat, False), (settings.status_topic, True)
-    templates = [(template, is_status) for template, is_status in kinds if template]
-    for index, (asset, _, signal) in enumerate(bindings):
-        topic, tag, name = for_asset(signal.topic or "", asset), signal.tag, signal.field
-        key = topic, for_asset(signal.time_field or settings.time_field, asset)
-        signals[key].append((index, tag and for_asset(tag, asset), name and for_asset(name, asset)))
-        route = routes[topic]
-        if signal.max_age == NEVER:
-            route.lasting.append(index)
-        route.guarded = bool(route.lasting or templates)
-        for template, is_status in templates:
-            proofs.setdefault((for_asset(template, asset), is_status), _Proof(is_status)).indexes.append(index)
-    for (topic, _), proof in proofs.items():
-        routes[topic].proofs.append(proof)
-        routes[topic].guarded = True
-    shape = Shape(
-        time=settings.time_field,
-        quality=settings.quality_field,
-        tag=settings.tag_field,
-        value=settings.value_field,
-        records=settings.records_field,
-        codes=settings.quality_codes,
-        zone=context.timezone or UTC,
-        timed=settings.time == "source",
-    )
-    for (topic, time_field), each in signals.items():
-        routes[topic].readers.append(
-            Reader(shape if time_field == shape.time else replace(shape, time=time_field), each, problems)
-        )
+    by_topic: dict[str, list[tuple[int, Binding]]] = defaultdict(list)
+    for index, binding in enumerate(bindings):
+        by_topic[for_asset(binding.signal.topic or "", binding.asset)].append((index, binding))
+    for topic, signals in by_topic.items():
+        lasting = any(binding.signal.max_age == NEVER for _, binding in signals)
+        routes[topic] = _Route(readers_of(settings, signals, inbox, zone), [], lasting, lasting or bool(proofs.all))
+    for proof in proofs.all:
+        routes[proof.topic].proofs.append(proof)
+        routes[proof.topic].guarded = True
     return dict(routes)
+
+
+def readers_of(settings: MqttSettings, signals: Signals, inbox: Inbox, zone: tzinfo) -> list[Reader]:
+    """For the signals of one topic: a reader for each shape, which is nearly always one."""
+    by_keys: dict[Any, list[tuple[int, Binding]]] = defaultdict(list)
+    for index, binding in signals:
+        asset, _, signal = binding
+        time = for_asset(signal.time_field or settings.time_field or "", asset)
+        by_keys[time, *_SHAPING_KEYS(signal)].append((index, binding))
+    readers = []
+    for keys, own in by_keys.items():
+        others = [each for other, theirs in by_keys.items() if other != keys for each in theirs]
+        asset, _, signal = own[0][1]
+        readers.append(Reader(settings.shape(signal, zone, asset), own, inbox, others))
+    return readers

@@ -18,14 +18,14 @@ def find_metrics(message: MQTTMessage, notes: dict[str, None]) -> Iterator[tuple
         if kind not in ("NBIRTH", "DBIRTH", "NDATA", "DDATA"):
             return
         notes['Lines with a metric need a source of kind = "sparkplug"'] = None
-        found = list(_metrics(spb.decode(message.payload).metrics))
+        found = list(_metrics(spb.metrics_of(message.payload)))
         values = _numbers([metric for _, metric in found])
         for (name, metric), value in zip(found, values, strict=True):
             own = name == "bdSeq" or name.startswith(("Node Control/", "Device Control/"))
             if not name:
                 notes["Sparkplug metrics sent by alias are listed only if their birth is heard"] = None
             elif not own and (metric.is_null or not math.isnan(value)):
-                unit = spb.read_properties(metric.properties).get("engUnit")
+                unit = spb.unit_of(metric.properties)
                 shown = f"{value:g}" + (f" {unit}" if unit else "")
                 yield {"node": "/".join([group, *rest]), "metric": name}, shown
 

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.values.numbers import number
 
 Column = tuple[NDArray[np.intp], NDArray[Any]]  # the metrics that have a field, and its value in each
 
-MAX_METRICS = 1_000_000
 _MARKS = 2**20, 2**24  # every type of number holds these exactly, and no batch holds most of them
 _TEXT: dict[str, Callable[[int], str | bytes]] = {
     **dict.fromkeys(["name", "string_value"], str),
@@ -78,9 +77,8 @@ class Columns:
         join = spb.Fields(**{field: [mark] for field, mark in marks.items()}).SerializeToString().join
         parts, self.counts = [], []  # metrics in each envelope
         for envelope in envelopes:
-            self.counts.append(len(metrics := envelope.metrics[: MAX_METRICS + 1]))
-            if len(metrics) > MAX_METRICS:
-                raise Malformed(f"the payload has more than the limit of {MAX_METRICS:,} metrics")
+            self.counts.append(len(metrics := envelope.metrics[: spb.MAX_METRICS + 1]))
+            spb.check_count(len(metrics))
             if metrics:
                 parts.append(join(metrics))
         self.size = sum(self.counts)

@@ -3,16 +3,17 @@
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.mqtt.backfill import Backfill
-from plantwatch.connectors.mqtt.connection import Connection, Handler, Malformed
+from plantwatch.connectors.mqtt.connection import Connection
 from plantwatch.connectors.mqtt.documents import find, parse
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSinkSettings
 from plantwatch.connectors.source import SourceSettings
@@ -23,7 +24,10 @@ from plantwatch.engine.task import Batch
 from plantwatch.state.outbox import Message
 from plantwatch.values.times import MILLISECOND
 
-_QUALITY = {"good": spb.GOOD, "uncertain": spb.STALE, "bad": spb.BAD}  # Sparkplug has no code for uncertain
+_CODES = {
+    "sparkplug": {"good": spb.GOOD, "uncertain": spb.STALE, "bad": spb.BAD},  # it has no code for uncertain
+    "ignition": {"good": spb.GOOD, "uncertain": 0x40000100, "bad": 0x80000200},  # it goes by the top two bits
+}
 _ABOUT = {"quality": Type.STRING, "reason": Type.STRING, "signal": Type.STRING, "model": Type.STRING}
 _ABOUT |= {"valid_until": Type.DATETIME}
 
@@ -32,6 +36,7 @@ class SparkplugSinkSettings(BrokerSinkSettings, frozen=True, kw_only=True):
     group: str
     node: str = "plantwatch"
     primary_host: str | None = None
+    quality_codes: Literal["sparkplug", "ignition"] = "sparkplug"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,8 +69,11 @@ class _Row(NamedTuple):
 
 
 class SparkplugSink(Handler):
+    leaves_with_will = True
+
     def __init__(self, name: str, settings: SparkplugSinkSettings, link: Link, context: Context) -> None:
         self._settings, self._clock = settings, context.clock
+        self._codes = _CODES[settings.quality_codes]
         self._node = settings.node + ("" if context.shard is None else f"-{context.shard}")
         self._state = settings.primary_host and f"{spb.NAMESPACE}/STATE/{settings.primary_host}"
         filters = [self._topic("NCMD"), *filter(None, [self._state])]
@@ -102,7 +110,7 @@ class SparkplugSink(Handler):
         batch = results.batch
         if not (metrics := self._metrics.get(batch)):
             return
-        before, rows = self._latest[batch], list(_rows(results, len(metrics), self._clock.now()))
+        before, rows = self._latest[batch], list(_rows(results, len(metrics), self._clock.now(), self._codes))
         self._latest[batch] = rows
         unsent, messages = [], []
         for index, (asset, row) in enumerate(zip(batch.assets, rows, strict=True)):
@@ -146,7 +154,7 @@ class SparkplugSink(Handler):
                 if self._born and not online:
                     self._connection.drop(f'the primary host "{self._settings.primary_host}" went offline')
         elif self._born and not message.retain:
-            metrics = spb.decode(message.payload).metrics
+            metrics = spb.metrics_of(message.payload)
             if any(metric.name == spb.REBIRTH and metric.boolean_value for metric in metrics):
                 self._born = False  # so that any number of requests in one read get one birth
 
@@ -162,7 +170,7 @@ class SparkplugSink(Handler):
         node.metrics.add(name=spb.REBIRTH, timestamp=node.timestamp, datatype=Type.BOOLEAN, boolean_value=False)
         devices = {asset: self._payload() for asset in self._declared}
         for batch, metrics in self._metrics.items():
-            nothing = _Row(node.timestamp, spb.BAD, ("bad", "warming_up", *[None] * (len(metrics) - 2)))
+            nothing = _Row(node.timestamp, self._codes["bad"], ("bad", "warming_up", *[None] * (len(metrics) - 2)))
             for asset, row in zip(batch.assets, self._latest[batch], strict=True):
                 _add(devices[asset], metrics, row or nothing, None, units=True)
         messages = [self._message("NBIRTH", node)]
@@ -209,7 +217,7 @@ def _describe(batch: Batch) -> Iterator[_Metric]:
         yield from (_Metric(each, kind, field.unit) for each in [f"{name}/{key}" for key in field.keys] or [name])
 
 
-def _rows(results: Results, metrics: int, now: int) -> Iterator[_Row]:
+def _rows(results: Results, metrics: int, now: int, codes: Mapping[str, int]) -> Iterator[_Row]:
     """One tick's results, by asset."""
     batch, time = results.batch, int(results.times[0]) or now
     columns: list[Any] = []
@@ -222,7 +230,7 @@ def _rows(results: Results, metrics: int, now: int) -> Iterator[_Row]:
     for index, (verdict, model) in enumerate(zip(verdicts, results.models, strict=True)):
         about = explained[verdict]
         values = nulls if about[0] == "bad" else [column[index] for column in columns]
-        yield _Row(time // MILLISECOND, _QUALITY[about[0]], (*about, model, valid_until, *values))
+        yield _Row(time // MILLISECOND, codes[about[0]], (*about, model, valid_until, *values))
 
 
 def _add(payload: Any, metrics: Sequence[_Metric], row: _Row, before: _Row | None, *, units: bool = False) -> None:

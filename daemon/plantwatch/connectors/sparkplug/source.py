@@ -1,8 +1,7 @@
 """Samples from Sparkplug B edge nodes. We only listen, unless `rebirth` lets us ask for their births."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import lru_cache
 from time import monotonic
 from typing import Any, ClassVar
@@ -12,21 +11,22 @@ from paho.mqtt.client import MQTTMessage
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context
-from plantwatch.connectors.mqtt.connection import Connection, Handler, Malformed
-from plantwatch.connectors.mqtt.holds import Holds
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.source import Inbox
 from plantwatch.connectors.sparkplug import spb
-from plantwatch.connectors.sparkplug.samples import Metrics, Packet, Reader
-from plantwatch.engine.log import FIRST, take
-from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.connectors.sparkplug.feed import Feed
+from plantwatch.connectors.sparkplug.nodes import Device, Held, Node, address, find_nodes
+from plantwatch.connectors.sparkplug.samples import Metrics
+from plantwatch.engine.log import FIRST
+from plantwatch.engine.settings import Signal
 from plantwatch.values.config_lines import printable
 from plantwatch.values.errors import UserError, suggest
-from plantwatch.values.times import MILLISECOND
+from plantwatch.values.times import MILLISECOND, MINUTE, SECOND, Duration
 
 REBIRTH_INTERVAL = 10.0  # seconds between requests to one node
-BATCH_BYTES = 1 << 19  # of payloads that are read together, unless a tick comes first
 _ALIKE = {"NDATA": "DATA", "DDATA": "DATA", "NCMD": "CMD", "DCMD": "CMD"}
 
 
@@ -34,6 +34,12 @@ class SparkplugSettings(BrokerSourceSettings, frozen=True, kw_only=True):
     on_change: ClassVar[bool] = True
 
     rebirth: bool = False
+    reorder_timeout: Duration = Duration(2 * SECOND)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.reorder_timeout <= MINUTE:
+            raise UserError('reorder_timeout must be between "0s" and "1min"')
 
     def check_signal(self, signal: Signal) -> None:
         levels = (signal.node or "").split("/")
@@ -45,59 +51,27 @@ class SparkplugSettings(BrokerSourceSettings, frozen=True, kw_only=True):
     def filters(self, bindings: Sequence[Binding]) -> list[str]:
         # All of a node's messages, since they share one sequence.
         templates = {(signal.node or "", asset) for asset, _, signal in bindings}
-        nodes = {_address(*each)[:2] for each in templates}
+        nodes = {address(*each)[:2] for each in templates}
         return [f"{spb.NAMESPACE}/{group}/+/{node}/#" for group, node in nodes]
 
     def create(self, bindings: Sequence[Binding], inbox: Inbox, context: Context) -> "SparkplugSource":
         return SparkplugSource(self, bindings, inbox, context)
 
 
-@dataclass(slots=True)
-class _Device:
-    """A device, or a node's own metrics."""
-
-    wanted: dict[str, int] = field(default_factory=dict)  # metric -> its first signal
-    indexes: list[int] = field(default_factory=list)
-    table: Metrics | None = None  # from its birth
-    dead: bool = False
-
-
-@dataclass(slots=True)
-class _Node:
-    group: str
-    name: str
-    devices: dict[str, _Device] = field(default_factory=dict)  # "" is the node itself
-    seq: int | None = None
-    session: int | None = None  # bdSeq
-    asked: float = -math.inf
-    waiting: bool = False  # a packet of its own is yet to be read
-
-
 class SparkplugSource(Handler):
     def __init__(
         self, settings: SparkplugSettings, bindings: Sequence[Binding], inbox: Inbox, context: Context
     ) -> None:
-        self._settings, self._inbox, self._clock = settings, inbox, context.clock
-        self._nodes: dict[tuple[str, str], _Node] = {}
-        self._twin = np.full(len(bindings), -1)  # by signal: the next that reads the same metric
-        for index, binding in enumerate(bindings):
-            group, name, device_name = _address(binding.signal.node or "", binding.asset)
-            node = self._nodes.get((group, name)) or self._nodes.setdefault((group, name), _Node(group, name))
-            device = node.devices.get(device_name) or node.devices.setdefault(device_name, _Device())
-            if (metric := for_asset(binding.signal.metric or "", binding.asset)) in device.wanted:
-                self._twin[index] = device.wanted[metric]
-            device.wanted[metric] = index
-            device.indexes.append(index)
+        self._settings, self._bindings, self._inbox, self._clock = settings, bindings, inbox, context.clock
+        self._nodes, twins = find_nodes(bindings)
         self._locate = lru_cache(2 * sum(len(node.devices) + 100 for node in self._nodes.values()))(self._parse_topic)
-        self._reader = Reader(len(bindings), timed=settings.time == "source")
-        self._packets: list[Packet] = []  # that wait to be read together
-        self._senders: list[_Node] = []
-        self._lost: list[int] = []  # signals that went down before those packets came
-        self._lost_at: list[int] = []
-        self._new, self._bytes = spb.Bag().envelopes.add, 0
-        inbox.flush = self._flush
-        self._holds = Holds(inbox)
-        self._stalled, self._arrival, self._age = False, 0, 0
+        self._feed = Feed(inbox, twins, self._want_birth)
+        inbox.flush = self._feed.flush
+        self._unborn: set[Node] = set()  # those that we ask until their birth comes
+        self._disordered: set[Node] = set()  # those with messages that wait for an earlier one
+        self._unproven: set[Node] = set()  # those whose last messages the broker may have dropped
+        self._doubted: tuple[bool, set[Node]] = False, set()  # all nodes, and single ones
+        self._arrival = self._age = 0
         self._connection = Connection(settings, inbox, context, self, filters=settings.filters(bindings))
 
     async def run(self) -> None:
@@ -108,7 +82,7 @@ class SparkplugSource(Handler):
 
     def on_up(self) -> None:
         for node in self._nodes.values():
-            self._ask_rebirth(node)
+            self._want_birth(node)
             unborn = [index for device in node.devices.values() if device.table is None for index in device.indexes]
             self._inbox.problems |= dict.fromkeys(unborn, f"no birth has been heard; {self._remedy()}")
 
@@ -118,164 +92,165 @@ class SparkplugSource(Handler):
     def on_message(self, message: MQTTMessage) -> None:
         kind, node, device = self._locate(message.topic)
         if message.retain or kind == "CMD":  # a retained birth says nothing of the present
-            return
-        if self._bytes + len(self._lost) > BATCH_BYTES:
-            self._flush()
+            return None
         try:
-            if kind == "DATA":
-                self._follow(node, envelope := self._open(message))
-                if device and (table := device.table or self._without_birth(node, device)):
-                    self._queue(node, table, envelope, 0)
-            else:
-                self._on_event(message, kind, node, device)
+            envelope, order = self._feed.open(message), node.order
+            if kind in ("NBIRTH", "NDEATH"):
+                self._on_session(node, kind, message, envelope)
+            elif (seq := envelope.seq) or envelope.HasField("seq"):
+                if not order.is_next(seq):
+                    return self._hold(node, seq, Held(message, envelope.timestamp, self._arrival - self._age))
+                order.last = seq
+                self._unproven.discard(node)  # its number shows that none is missing
+            self._use(kind, node, device, message, envelope, self._age)
         except Malformed:
-            self._flush()  # which frees what was read of it
-            self._lose(node, births=kind != "DATA")
-            self._ask_rebirth(node)
+            self._on_malformed(node, kind)
             raise
+        if order.held:
+            self._release(node)
+        return None
 
     def on_turn(self) -> None:
-        stalled = self._connection.lag.stalled
-        if stalled or self._stalled:  # doubt must follow each sample at once
-            self._flush()
-        if stalled != self._stalled:
-            self._stalled = stalled
-            self._holds.doubt(np.full(self._inbox.size, self._stalled))
+        now = monotonic()
+        for node in [each for each in self._disordered if now >= each.order.deadline]:
+            self._give_up(node)
+        for node in self._unborn:
+            if now - node.asked > REBIRTH_INTERVAL:
+                node.asked = now
+                self._connection.send([node.rebirth_request(self._clock.now() // MILLISECOND)])
+        doubted = self._connection.lag.in_doubt, self._disordered | self._unproven
+        if any(doubted) or any(self._doubted):  # doubt must follow each sample at once
+            self._feed.flush()
+        if doubted != self._doubted:
+            self._doubted = doubted
+            mask = np.full(self._inbox.size, doubted[0])
+            mask[[index for node in doubted[1] for index in node.indexes]] = True
+            self._feed.holds.doubt(mask)
+
+    def on_overflow(self) -> None:
+        self._unproven = set(self._nodes.values())
+        for node in self._unproven:
+            self._want_birth(node)
 
     def on_down(self, unsettled: list[Outgoing]) -> None:
-        self._flush()
-        self._holds.known[:] = False
+        self._feed.flush()
+        self._feed.holds.known[:] = False
+        self._unborn, self._disordered, self._unproven = set(), set(), set()
         for node in self._nodes.values():
-            node.seq, node.session, node.asked = None, None, -math.inf
+            node.order.restart(None)
+            node.session, node.asked = None, -math.inf
             for device in node.devices.values():
                 device.table, device.dead = None, False
 
-    def _parse_topic(self, topic: str) -> tuple[str, _Node, _Device | None]:
+    def _parse_topic(self, topic: str) -> tuple[str, Node, Device | None]:
         _, group, kind, name, *rest = topic.split("/", 4)
         node = self._nodes[group, name]
         return _ALIKE.get(kind, kind), node, node.devices.get(rest[0] if rest else "")
 
-    def _follow(self, node: _Node, payload: Any) -> None:
-        if (seq := payload.seq) or payload.HasField("seq"):
-            last, node.seq = node.seq, seq
-            if last is not None and seq not in ((last + 1) % 256, last):
-                self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
-                # Any value may have changed. Aliases too, if the sequence went through 0, as it does at a birth.
-                self._lose(node, births=seq < last)
-                self._ask_rebirth(node)
+    def _hold(self, node: Node, seq: int, held: Held) -> None:
+        """Wait for the messages before it."""
+        order = node.order
+        if order.is_too_late(seq):
+            return
+        if not order.can_hold(seq):
+            self._give_up(node)
+        order.hold(seq, held, self._settings.reorder_timeout / SECOND)
+        self._disordered.add(node)
+        self._release(node)
+        if not self._settings.reorder_timeout:
+            self._give_up(node)
 
-    def _on_event(self, message: MQTTMessage, kind: str, node: _Node, device: _Device | None) -> None:
-        payload = spb.decode(message.payload)
-        metrics = payload.metrics[:]  # a slice is quicker to walk
-        if kind in ("NBIRTH", "NDEATH"):
-            session = next((spb.value_of(each) for each in metrics if each.name == "bdSeq"), None)
-            if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
-                return self._inbox.count("stale_deaths")  # the will of a connection that has been replaced
-            self._lose(node, births=True, dead=kind == "NDEATH")
-            node.seq, node.session = None, session
-        if kind != "NDEATH":
-            self._follow(node, payload)
-        if device and kind in ("DBIRTH", "NBIRTH"):
-            self._on_birth(node, device, metrics, message)
-        elif device and kind == "DDEATH":
+    def _release(self, node: Node) -> None:
+        for message, _, sent in node.order.release():
+            kind, _, device = self._locate(message.topic)
+            try:
+                self._use(kind, node, device, message, self._feed.open(message), max(self._arrival - sent, 0))
+            except Malformed as error:
+                self._inbox.count(error.kind, f"{message.topic[:200]!r}: {error}")
+                self._on_malformed(node, kind)
+        if not node.order.held:
+            self._disordered.discard(node)
+
+    def _give_up(self, node: Node) -> None:
+        """The missing messages are lost, so any value may have changed; and any alias, if a birth was among them."""
+        self._arrival = self._clock.now() if node.order.held else self._arrival
+        while node.order.held:
+            self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
+            self._lose(node, births=node.order.skip())
+            self._want_birth(node)
+            self._release(node)
+
+    def _on_session(self, node: Node, kind: str, message: MQTTMessage, envelope: Any) -> None:
+        """A node's birth or death."""
+        metrics = spb.metrics_of(message.payload)
+        session = next((spb.value_of(each) for each in metrics if each.name == "bdSeq"), None)
+        if kind == "NDEATH" and None not in (session, node.session) and session != node.session:
+            return self._inbox.count("stale_deaths")  # the will of a connection that has been replaced
+        self._lose(node, births=True, dead=kind == "NDEATH")
+        node.session = session
+        order = node.order
+        order.held = {seq: held for seq, held in order.held.items() if held.timestamp >= envelope.timestamp}
+        # After a death the next number is a birth's 0, so that a device's birth which overtakes it waits.
+        order.restart(envelope.seq if kind == "NBIRTH" and envelope.HasField("seq") else None)
+        if kind == "NDEATH":
+            order.last = 255
+        self._unborn.discard(node)
+        self._unproven.discard(node)
+        return self._disordered.discard(node)
+
+    def _use(self, kind: str, node: Node, device: Device | None, message: MQTTMessage, envelope: Any, age: int) -> None:
+        if not device:
+            return
+        if kind == "DATA":
+            if table := device.table or self._without_birth(node, device):
+                self._feed.queue(node, (envelope, table, envelope.timestamp, self._arrival, age, 0))
+        elif kind in ("DBIRTH", "NBIRTH"):
+            table = self._learn(node, device, message)
+            self._feed.queue(node, (envelope, table, envelope.timestamp, self._arrival, age, FIRST))
+        elif kind == "DDEATH":
             self._lose(node, device, births=True, dead=True)
-        return None
 
-    def _on_birth(self, node: _Node, device: _Device, metrics: Any, message: MQTTMessage) -> None:
-        if node.waiting and device.table:  # they are to be read with the old types
-            self._flush()
-        names: set[str] = set()
-        device.table, device.dead = self._reader.learn(metrics, device.wanted, names), False
-        self._queue(node, device.table, self._open(message), FIRST)
-        for index in device.indexes:
-            self._inbox.problems.pop(index, None)
-        if missing := device.wanted.keys() - names:
-            self._flush()
-            lost = [index for name in missing for index in self._signals(device.wanted[name])]
-            self._holds.forget(lost, self._arrival)
-        for name in missing:
-            hint = f"; {suggest(name, names)}" if self._inbox.counts["unmatched"] < 20 else ""  # slow
+    def _learn(self, node: Node, device: Device, message: MQTTMessage) -> Metrics:
+        if node.waiting and device.table:  # they are to be read with the old types and units
+            self._feed.flush()
+        birth = self._feed.reader.learn(spb.metrics_of(message.payload), device.wanted)
+        device.table, device.dead = birth.table, False
+        for name, first in device.wanted.items():
+            for index in self._feed.signals(first):
+                self._inbox.problems.pop(index, None)
+                self._inbox.announce_unit(index, self._bindings[index], birth.units.get(name))
+        for name in device.wanted.keys() - birth.names:
+            lost = list(self._feed.signals(device.wanted[name]))
+            self._feed.lose(node, lost, self._arrival)
+            hint = f"; {suggest(name, birth.names)}" if self._inbox.counts["unmatched"] < 20 else ""  # slow
             problem = printable(f'{message.topic} has no metric "{name}"{hint}')
-            self._inbox.problems |= dict.fromkeys(self._signals(device.wanted[name]), problem)
+            self._inbox.problems |= dict.fromkeys(lost, problem)
             self._inbox.count("unmatched", problem)
+        return birth.table
 
-    def _without_birth(self, node: _Node, device: _Device) -> Metrics | None:
+    def _without_birth(self, node: Node, device: Device) -> Metrics | None:
         """What carries its own name can be read all the same."""
         self._inbox.count("unborn", f"{node.group}/{node.name}: we missed its birth; {self._remedy()}")
-        self._ask_rebirth(node)
+        self._want_birth(node)
         return None if device.dead else Metrics(device.wanted, {}, born=False)
 
-    def _open(self, message: MQTTMessage) -> Any:
-        envelope, size = spb.unwrap(message.payload, self._new)
-        self._bytes += size
-        return envelope
+    def _on_malformed(self, node: Node, kind: str) -> None:
+        self._feed.flush()  # which frees what was read of it
+        self._lose(node, births=kind != "DATA")
+        self._want_birth(node)
 
-    def _queue(self, node: _Node, table: Metrics, envelope: Any, flags: int) -> None:
-        self._packets.append((envelope, table, envelope.timestamp, self._arrival, self._age, flags))
-        self._senders.append(node)
-        node.waiting = True
-
-    def _flush(self) -> None:
-        packets, senders, self._packets, self._senders = self._packets, self._senders, [], []
-        self._new, self._bytes = spb.Bag().envelopes.add, 0
-        for node in senders:
-            node.waiting = False
-        if self._lost:
-            self._holds.forget(np.array(self._lost), np.array(self._lost_at))
-            self._lost, self._lost_at = [], []
-        if packets:
-            self._add(packets, senders)
-
-    def _add(self, packets: list[Packet], senders: list[_Node]) -> None:
-        try:
-            samples = self._reader.read(packets)
-        except Exception as error:  # one message must never stop a source, or the tick that asks for its samples
-            if half := len(packets) // 2:  # so that one bad payload costs no other
-                self._add(packets[:half], senders[:half])
-                return self._add(packets[half:], senders[half:])
-            node, (_, _, _, arrival, _, _) = senders[0], packets[0]
-            kind = error.kind if isinstance(error, Malformed) else "errors"
-            self._inbox.count(kind, f"{node.group}/{node.name}: {error}")
-            self._holds.forget([index for device in node.devices.values() for index in device.indexes], arrival)
-            return self._ask_rebirth(node)
-        while len(samples.channel):
-            index, time, arrivals, value, status = samples
-            self._inbox.add(index, value, time, status, arrivals)
-            self._holds.heard(index)
-            twins = self._twin.take(index)
-            samples = take(samples._replace(channel=twins), np.flatnonzero(twins >= 0))
-        return None
-
-    def _signals(self, index: int) -> Iterator[int]:
-        """All that read a metric, from its first."""
-        while index >= 0:
-            yield index
-            index = self._twin.item(index)
-
-    def _lose(self, node: _Node, only: _Device | None = None, *, births: bool, dead: bool | None = None) -> None:
+    def _lose(self, node: Node, only: Device | None = None, *, births: bool, dead: bool | None = None) -> None:
         """The signals of a node, or of one of its devices, are `link_down` until each has a new value."""
-        if node.waiting:
-            self._flush()
         for device in [only] if only else node.devices.values():
-            self._lost += device.indexes
-            self._lost_at += [self._arrival] * len(device.indexes)
+            self._feed.lose(node, device.indexes, self._arrival)
             if births:
                 device.table, device.dead = None, device.dead if dead is None else dead
 
-    def _ask_rebirth(self, node: _Node) -> None:
-        if self._settings.rebirth and self._connection.up and monotonic() - node.asked > REBIRTH_INTERVAL:
-            node.asked, now = monotonic(), self._clock.now() // MILLISECOND
-            payload = spb.Payload(timestamp=now)
-            payload.metrics.add(name=spb.REBIRTH, timestamp=now, datatype=spb.Type.BOOLEAN, boolean_value=True)
-            topic = f"{spb.NAMESPACE}/{node.group}/NCMD/{node.name}"
-            self._connection.send([(topic, payload.SerializeToString(), 0, False)])
+    def _want_birth(self, node: Node) -> None:
+        if self._settings.rebirth:
+            self._unborn.add(node)
 
     def _remedy(self) -> str:
         if self._settings.rebirth:
             return "asking it for a rebirth"
         return "values may be missing until its next birth; set rebirth = true to let plantwatch ask for one"
-
-
-def _address(template: str, asset: str) -> tuple[str, str, str]:
-    group, node, device, *_ = *for_asset(template, asset).split("/"), ""
-    return group, node, device

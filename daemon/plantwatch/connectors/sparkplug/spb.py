@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.mqtt.topics import check_topic
 from plantwatch.values.errors import UserError
 from plantwatch.values.protobuf import message_types
@@ -17,6 +17,7 @@ from plantwatch.values.quality import status
 NAMESPACE = "spBv1.0"
 REBIRTH = "Node Control/Rebirth"
 MAX_BYTES = 16 << 20  # of a payload, also once decompressed
+MAX_METRICS = 200_000  # in a payload
 GOOD, BAD, STALE = 192, 0, 500  # values of the Quality property
 
 
@@ -63,6 +64,7 @@ _SCHEMA = {
         "type": (1, "uint32"),
         "int_value": (3, "uint32"),
         "long_value": (4, "uint64"),
+        "boolean_value": (7, "bool"),
         "string_value": (8, "string"),
     },
 }
@@ -86,6 +88,18 @@ _PropertySet = _TYPES["PropertySet"]
 
 def decode(data: bytes | bytearray) -> Any:
     return unwrap(data, Payload)[0]
+
+
+def metrics_of(data: bytes | bytearray) -> Any:
+    """Each as an object, which is slow."""
+    metrics = decode(data).metrics
+    check_count(len(metrics))
+    return metrics[:]  # a slice is quicker to walk
+
+
+def check_count(metrics: int) -> None:
+    if metrics > MAX_METRICS:
+        raise Malformed(f"the payload has more than the limit of {MAX_METRICS:,} metrics")
 
 
 def unwrap(data: bytes | bytearray, new: Callable[[], Any]) -> tuple[Any, int]:
@@ -123,7 +137,12 @@ def read_properties(data: bytes) -> dict[str, Any]:
         found = _PropertySet.FromString(data)
     except DecodeError:
         return {"Quality": BAD}
-    return dict(zip(found.keys, map(value_of, found.values), strict=False))
+    return dict(zip(map(str, found.keys), map(value_of, found.values), strict=False))
+
+
+def unit_of(properties: bytes) -> str | None:
+    unit = read_properties(properties).get("engUnit") if b"engUnit" in properties else None
+    return unit[:100] if isinstance(unit, str) else None
 
 
 def status_of(properties: bytes) -> int:
@@ -133,7 +152,8 @@ def status_of(properties: bytes) -> int:
 
 @lru_cache(maxsize=1024)
 def _status_of(properties: bytes) -> int:
-    return int(status(read_properties(properties).get("Quality")))
+    said = [value for key, value in read_properties(properties).items() if key.lower() == "quality"]
+    return int(max(map(status, said), default=0))
 
 
 @lru_cache(maxsize=1024)

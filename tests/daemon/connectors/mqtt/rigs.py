@@ -6,6 +6,7 @@ import math
 import subprocess
 import threading
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -14,6 +15,8 @@ import numpy as np
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
+from plantwatch.connectors.mqtt.documents import parse_values
+from plantwatch.connectors.mqtt.source import readers_of
 from plantwatch.connectors.sink import SinkSettings
 from plantwatch.connectors.source import Inbox, SourceSettings
 from plantwatch.engine.fields import Field
@@ -84,6 +87,38 @@ class Heard:
             await until(lambda: all(self.state(name) == state for name, state in states.items()), 15)
         except AssertionError:
             raise AssertionError({name: self.state(name) for name in states}) from None
+
+
+class Payloads:
+    """The readers of one topic, without a broker. Signals are given by their keys, and known by their position."""
+
+    def __init__(self, *signals, **settings):
+        settings = convert({"kind": "mqtt", "url": "mqtt://host"} | settings, SourceSettings)
+        bindings = [Binding("unit1", "x", convert({"topic": "t"} | each, Signal)) for each in signals]
+        for binding in bindings:
+            settings.check_signal(binding.signal)
+        self.inbox = Inbox("plant", settings, len(signals), Context(Path()))
+        self._readers = readers_of(settings, list(enumerate(bindings)), self.inbox, UTC)
+
+    def read(self, payload, rows=None, topic="t"):
+        """Index, value (None for NaN), time and status of each sample."""
+        rows = [] if rows is None else rows
+
+        def add(indexes, packed, time, status):
+            values = [None if math.isnan(each) else each for each in memoryview(packed).cast("d")]
+            rows.extend((index, value, time, status) for index, value in zip(indexes, values, strict=True))
+
+        document = parse_values(payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+        for reader in self._readers:
+            reader.read(document, topic, add)
+        return rows
+
+    def states(self, payload, topic="t"):
+        """By signal: its last value if that is good, "uncertain" or "bad"; None without a sample."""
+        states = [None] * self.inbox.size
+        for index, value, _, status in self.read(payload, topic=topic):
+            states[index] = "bad" if value is None else Status(status).name.lower() if status else value
+        return states
 
 
 @asynccontextmanager

@@ -9,7 +9,8 @@ import pytest
 
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.mqtt.client_id import client_id
-from plantwatch.connectors.mqtt.connection import Connection, Handler
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.handler import Handler
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.sink import SinkSettings
 from plantwatch.connectors.source import SourceSettings

@@ -1,4 +1,3 @@
-import json
 import math
 from datetime import UTC
 from zoneinfo import ZoneInfo
@@ -7,33 +6,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plantwatch.connectors.mqtt.connection import Malformed
-from plantwatch.connectors.mqtt.payloads import MAX_BYTES, Reader, Shape
+from plantwatch.connectors.mqtt.documents import MAX_BYTES
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.mqtt.times import LATEST, source_time
 from plantwatch.values.quality import Status, status
 from plantwatch.values.times import HOUR, SECOND
+from tests.daemon.connectors.mqtt.rigs import Payloads
 
 T = 1_798_884_000 * SECOND  # 2027-01-02T10:00:00Z
-SHAPE = {"time": "time", "quality": "quality", "tag": "tag", "value": "value", "records": None}
-SHAPE |= {"codes": "opc_da", "zone": UTC, "timed": True}
 
 
-def read(payload, *fields, tags=(), rows=None, **shape):
+def read(payload, *fields, tags=(), rows=None, **settings):
     """Index, value (None for NaN), time and status of each sample."""
-    rows = [] if rows is None else rows
-    signals = [(None, field) for field in fields] + [(tag, None) for tag in tags]
-
-    def add(indexes, values, time, status):
-        values = memoryview(values).cast("d")
-        rows.extend((i, None if math.isnan(v) else v, time, status) for i, v in zip(indexes, values, strict=True))
-
-    reader = Reader(Shape(**SHAPE | shape), [(index, *each) for index, each in enumerate(signals)], {})
-    reader.read(payload if isinstance(payload, bytes) else json.dumps(payload).encode(), add)
-    return rows
+    signals = [{"field": field} for field in fields] + [{"tag": tag} for tag in tags]
+    return Payloads(*signals, **settings).read(payload, rows)
 
 
 def values(*arguments, **options):
-    return [row[1] for row in read(*arguments, **options)]
+    return [row[1] for row in sorted(read(*arguments, **options), key=lambda row: row[0])]
 
 
 def test_numbers_are_read_as_meant():
@@ -83,11 +73,12 @@ def test_times(written):
 def test_odd_times():
     assert source_time("2027-01-02T10:00:00", ZoneInfo("Europe/Berlin")) == T - HOUR
     assert source_time(1_798_884_000.123, UTC) == T + 123_000_000
-    assert source_time("1601-01-01T00:00:00Z", UTC) == source_time(None, UTC) == 0
+    assert source_time("1601-01-01T00:00:00Z", UTC) == 0
+    assert source_time(None, UTC) is None
     assert source_time("9999-01-01T00:00:00Z", UTC) == source_time(10**25, UTC) == LATEST
     with pytest.raises(Malformed, match="neither ISO 8601 nor an epoch"):
         read({"a": 1, "time": "02/01/2027"}, "a")
-    assert read({"a": 1, "time": "02/01/2027"}, "a", timed=False) == [(0, 1, 0, 0)]
+    assert read({"a": 1, "time": "02/01/2027"}, "a", time="arrival") == [(0, 1, 0, 0)]
 
 
 def test_records_go_in_oldest_first_and_an_unreadable_one_costs_only_itself():
@@ -105,13 +96,13 @@ def test_records_go_in_oldest_first_and_an_unreadable_one_costs_only_itself():
 
 def test_records_inside_an_envelope():
     payload = {"t": T, "values": [{"id": "A", "v": 1, "q": True}, {"id": "B", "v": 2, "q": False, "t": T - SECOND}]}
-    rows = read(payload, tags="AB", records="values", tag="id", value="v", quality="q", time="t")
+    rows = read(payload, tags="AB", records_field="values", tag_field="id", value_field="v", time_field="t")
     assert rows == [(1, 2, T - SECOND, Status.BAD), (0, 1, T, Status.GOOD)]
 
 
 def test_an_inner_object_has_its_own_time_and_quality():
     payload = {"time": T, "a": {"value": 1, "quality": "bad"}, "b": {"value": 2, "time": T - HOUR}}
-    assert read(payload, "a", "b.value") == [(1, 2, T - HOUR, Status.GOOD), (0, 1, T, Status.BAD)]
+    assert read(payload, "a", "b.value") == [(0, 1, T, Status.BAD), (1, 2, T - HOUR, Status.GOOD)]
 
 
 @pytest.mark.parametrize("odd", [2, None, "2"])
@@ -126,7 +117,7 @@ def test_fields_of_one_inner_object_read_alike_whether_or_not_all_are_plain_numb
 
 
 def test_a_list_of_numbers_is_read_by_position_and_never_as_a_bare_number():
-    assert read([[T, 5], [T + SECOND, 6]], "1", time="0") == [(0, 5, T, 0), (0, 6, T + SECOND, 0)]
+    assert read([[T, 5], [T + SECOND, 6]], "1", time_field="0") == [(0, 5, T, 0), (0, 6, T + SECOND, 0)]
     with pytest.raises(Malformed, match='no field "value"'):
         read([12.5, T], None)
 
@@ -156,17 +147,20 @@ def test_qualities():
         (b"\xff\xfe", "not UTF-8"),
         (b"42", "not a JSON object"),
         (b'{"Power": 1}', 'did you mean "Power"'),
-        (b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b', "power": 1}', "nested too deeply"),
+        (b'{"x":' + b"[" * 90_000 + b"]" * 90_000 + b', "power": 1}', "nested too deeply"),
+        (b"[" + b"{}," * 1_300_000 + b"{}]", "limit of 100,000 objects"),
+        (b"[" + b"1," * 2_000_000 + b"1]", "400,000 values"),
+        ({str(n): 1 for n in range(60_000)}, "limit of 50,000 keys"),
         (b" " * MAX_BYTES + b"{}", "limit of 4 MB"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_refusals(payload, message):
     with pytest.raises(Malformed, match=message):
         read(payload, "power")
 
 
-KEYS = st.sampled_from(["a", "b", "time", "quality", "value", "tag"])
+KEYS = st.sampled_from(["a", "b", "time", "quality", "value", "error", "Status", "a_ts", "meta"])
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 from paho.mqtt.client import MQTTMessage
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND, SECOND

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.sparkplug import columns as spb_columns
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.connectors.sparkplug.columns import Columns
@@ -93,8 +93,8 @@ def test_of_two_values_in_one_metric_the_last_counts():
 
 
 def test_limits_of_count_and_depth():
-    with pytest.raises(Malformed, match="limit of 1,000,000 metrics"):
-        Columns([spb.Envelope.FromString(b"\x12\0" * 1_000_001)])
+    with pytest.raises(Malformed, match="limit of 200,000 metrics"):
+        Columns([spb.Envelope.FromString(b"\x12\0" * 200_001)])
     deep = inner = spb.Payload()
     for _ in range(60):
         inner = inner.metrics.add(name="a").template_value

@@ -119,3 +119,23 @@ async def test_it_waits_for_its_primary_host_and_then_sends_the_backlog_as_histo
 
         broker.publish("spBv1.0/STATE/scada", {"online": False, "timestamp": 3})
         await until(lambda: heard.payloads("spBv1.0/Plant/NDEATH/plantwatch"))
+
+
+@pytest.mark.parametrize(("version", "deaths"), [("3.1.1", 1), ("5", 2)])
+async def test_under_mqtt_5_a_stop_disconnects_with_the_will(tmp_path, broker, settings, version, deaths):
+    subscriber = broker.subscribe("spBv1.0/Plant/#")
+    async with sink(tmp_path, settings | {"version": version}, []):
+        await until(lambda: subscriber.messages)
+    await until(lambda: len(subscriber.payloads("spBv1.0/Plant/NDEATH/#")) >= deaths)
+    subscriber.sync()
+    assert len(subscriber.payloads("spBv1.0/Plant/NDEATH/#")) == deaths
+
+
+async def test_ignitions_own_codes(tmp_path, broker, settings):
+    pump, subscriber = batch("p1"), broker.subscribe("spBv1.0/Plant/#")
+    async with sink(tmp_path, settings | {"quality_codes": "ignition"}, [pump]) as (out, _):
+        await until(lambda: len(subscriber.messages) == 2)
+        out.publish(results(pump, 1, Reason.UNCERTAIN_INPUT))
+        await until(lambda: len(subscriber.messages) == 3)
+    depths = [spb.decode(each.payload).metrics[-1] for each in subscriber.messages[1:3]]
+    assert [spb.read_properties(each.properties)["Quality"] for each in depths] == [2**32 - 2147483136, 1073742080]

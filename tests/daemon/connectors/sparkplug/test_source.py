@@ -2,7 +2,7 @@ import zlib
 
 import pytest
 
-from plantwatch.connectors.mqtt.connection import Malformed
+from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.engine.log import FIRST
 from plantwatch.values.errors import UserError
@@ -221,3 +221,90 @@ def test_limits_of_size_and_nesting():
 def test_a_signal_needs_a_node_and_a_metric(tmp_path, signal):
     with pytest.raises(UserError, match="node"):
         Heard(tmp_path, {"kind": "sparkplug", "url": "mqtt://host"}, a=signal)
+
+
+async def test_messages_out_of_order_are_put_in_order(tmp_path, settings, say):
+    async with source(tmp_path, settings | {"reorder_timeout": "20s"}, **signals("a", "b")) as heard:
+        say("NBIRTH", 0, session(0))
+        say("DBIRTH", 1, double(1, name="a", alias=1), double(1, name="b", alias=2))
+        await heard.shows(a=1, b=1)
+        say("DDATA", 3, double(3, alias=1))
+        await heard.shows(a="down", b="down")  # the missing one may be a change
+        say("DDATA", 2, double(2, alias=1))
+        say("DDATA", 4, double(4, alias=1))
+        await heard.shows(a=4, b=1)
+        say("NDEATH", None, session(0))
+        say("DBIRTH", 1, double(5, name="a", alias=2), double(6, name="b", alias=1))
+        say("NBIRTH", 0, session(1))
+        await heard.shows(a=5, b=6)
+        assert heard.values("a") == [1, 2, 3, 4, 5] and heard.counts == {"connects": 1}
+
+
+async def test_a_message_that_comes_after_its_timeout_costs_no_aliases(tmp_path, settings, say):
+    async with source(tmp_path, settings | {"reorder_timeout": "0s"}, **signals("a")) as heard:
+        say("DBIRTH", 1, double(1, name="a", alias=1))
+        for seq in 3, 2, 4:
+            say("DDATA", seq, double(seq, alias=1))
+        await heard.shows(a=4)
+        assert heard.values("a") == [1, 3, 4] and heard.counts["gaps"] == 1
+
+
+async def test_a_rebirth_is_asked_for_until_one_comes(tmp_path, broker, settings, say, quick_probes, monkeypatch):
+    monkeypatch.setattr("plantwatch.connectors.sparkplug.source.REBIRTH_INTERVAL", 0.3)
+    commands = broker.subscribe("spBv1.0/+/NCMD/#")
+    async with source(tmp_path, settings | {"rebirth": True, "reorder_timeout": "0s"}, **signals("a")) as heard:
+        await until(lambda: len(commands.messages) >= 2)
+        say("NBIRTH", 0, session(0))
+        say("DBIRTH", 1, double(1, name="a"))
+        await heard.shows(a=1)
+        assert not heard.source._unborn
+        asked = len(commands.messages)
+        say("DDATA", 5)
+        await until(lambda: len(commands.messages) >= asked + 2)
+
+
+async def test_after_an_overflow_a_node_is_in_doubt_until_its_next_message(tmp_path, settings, say):
+    async with source(tmp_path, settings, **signals("a")) as heard:
+        say("DBIRTH", 1, double(1, name="a"))
+        await heard.shows(a=1)
+        heard.source.on_overflow()
+        await heard.shows(a="down")
+        say("DDATA", 2)
+        await heard.shows(a=1)
+
+
+@pytest.mark.parametrize("time", ["source", "arrival"])
+async def test_newer_history_puts_a_value_in_doubt(tmp_path, settings, say, time):
+    def history(value, name, at):
+        return double(value, name=name, timestamp=at, is_historical=True)
+
+    async with source(tmp_path, settings | {"time": time}, **signals("a", "b", "c")) as heard:
+        say("DBIRTH", 1, *(double(50, name=name, timestamp=T - 10) for name in "abc"))
+        say("DDATA", 2, history(80, "a", T - 5), history(80, "b", T - 20), history(50, "c", T - 5))
+        await heard.shows(a=80, b=50, c=50)
+        assert [heard.samples(name)[-1].status & ~FIRST for name in "abc"] == [Status.UNCERTAIN, 0, 0]
+        say("DDATA", 3, double(81, name="a"))
+        await heard.shows(a=81)
+        assert heard.samples("a")[-1].status == Status.GOOD
+
+
+@pytest.mark.parametrize("members", [None, ["x"]])
+@pytest.mark.parametrize("fault", [{"is_null": True}, {"properties": spb.write_properties(spb.BAD, None)}])
+async def test_a_template_that_is_bad_makes_all_its_members_bad(tmp_path, settings, say, fault, members):
+    def holding(*metrics):
+        return {"template_value": {"metrics": metrics}}
+
+    async with source(tmp_path, settings, **signals("m_x", "m_n_y", "z")) as heard:
+        inner = {"name": "n"} | holding(double(2, name="y"))
+        say("DBIRTH", 1, {"name": "m", "alias": 1} | holding(double(1, name="x"), inner), double(3, name="z"))
+        await heard.shows(m_x=1, m_n_y=2, z=3)
+        say("DDATA", 2, {"alias": 1} | fault | (holding(double(9, name="x")) if members else {}))
+        await heard.shows(m_x=None, m_n_y=None, z=3)
+
+
+async def test_a_birth_in_another_unit_gives_no_good_value(tmp_path, settings, say):
+    async with source(tmp_path, settings, a=signals("a")["a"] | {"unit": "degC"}) as heard:
+        for seq, (value, unit, state) in enumerate([(20, "°C", 20), (68, "degF", None), (21, "degC", 21)]):
+            say("DBIRTH", seq, double(value, name="a", properties=spb.write_properties(None, unit)))
+            await heard.shows(a=state)
+            assert ("degF" in heard.inbox.problems.get(0, "")) == (state is None)

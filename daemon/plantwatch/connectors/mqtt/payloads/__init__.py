@@ -1,0 +1,1 @@
+"""JSON payloads to samples, whichever gateway wrote them."""
