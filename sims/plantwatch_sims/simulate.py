@@ -19,8 +19,9 @@ from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.settings import split_address
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.history import History, ReadOptions, read_history, read_runs
-from plantwatch_export.history.names import short_name
+from plantwatch_export.history.names import Names
 from plantwatch_export.history.options import RunColumn, with_read_options
+from plantwatch_export.history.sources import is_pattern
 from plantwatch_export.terminal import print_notices
 from plantwatch_sims import SIMULATORS, simulator
 from plantwatch_sims.players import NAMESPACE, Track, mqtt_outlet, opcua_outlet, play
@@ -55,14 +56,15 @@ def simulate_command(
         raise UserError("say where to play it, with --mqtt URL or --opcua URL or both; or write files with --out DIR")
     if plant in SIMULATORS:
         histories = {asset: signals_of(plant, simulator(plant).live(seed))}
-    elif Path(plant).exists():
-        histories = read_runs(plant, run_column, options) if run_column else {asset: read_history(plant, options)}
+    elif Path(plant).exists() or is_pattern(Path(plant)):
+        histories = {run or asset: each for run, each in read_runs(plant, run_column, options).items()}
     else:
         raise UserError(f'"{plant}" is neither a file nor a simulator; {suggest(plant, SIMULATORS)}')
     print_notices(list(dict.fromkeys(notice for each in histories.values() for notice in each.notices)))
     for name, history in histories.items():
         check_name(name)
-        histories[name] = History({short_name(heading, history.tags): tag for heading, tag in history.tags.items()})
+        short = Names(history.tags).short
+        histories[name] = History({short(heading): tag for heading, tag in history.tags.items()})
     signals = {name: None for each in histories.values() for name, tag in each.tags.items() if not tag.labels}
     chosen = [name.strip() for name in opcua_signals.split(",")] if opcua_signals else []
     for name in chosen:

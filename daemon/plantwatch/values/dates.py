@@ -25,7 +25,7 @@ _MONTHS = (
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-zéûä]*"
 _CLOCK = (
     r"(?P<before>上午|下午|오전|오후)? ?(?P<hour>\d{1,2})[:.h时時](?P<minute>\d{1,2})分?"
-    r"(?:[:.]?(?P<second>\d{1,2})秒?(?:[.,:](?P<fraction>\d+))?)?\s*(?P<half>[ap]\.? ?m\b\.?)?"
+    r"(?:[:.]?(?P<second>\d{1,2})秒?(?:[.,:;](?P<fraction>\d+))?)?\s*(?P<half>[ap]\.? ?m\b\.?)?"
 )
 DATE = (
     rf"(?i)^(?:[a-z]{{2,9}}\.?,? )??(?P<a>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. 年])\s*"
@@ -36,7 +36,7 @@ COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[T _](\d\d):?(\d\d):?"
 SPREAD_OUT = r"\1-\2-\3 \4:\5:\6"  # COMPACT and the digit after it, as DATE reads them
 _is_date = re.compile(f"{DATE}|{COMPACT}").match
 _is_clock = re.compile(
-    r"(?i)(上午|下午)? ?\d{1,2}:\d\d(:\d\d([.,:]\d+)?)?\s*([ap]\.?m\.?)?( ?[a-z]{1,5}|[-+][\d:]+)?"
+    r"(?i)(上午|下午)? ?\d{1,2}:\d\d(:\d\d([.,:;]\d+)?)?\s*([ap]\.?m\.?)?( ?[a-z]{1,5}|[-+][\d:]+)?"
 ).fullmatch
 
 
@@ -108,6 +108,9 @@ def read_dates(column: DateColumn, day_first: bool | None) -> Dates:
     year_first = valid & (first.digits == 4)
     month_first = valid & (first.digits == 0)
     either = valid & ~year_first & (first.digits > 0) & (second.digits > 0)
+    short = either & (third.digits < 4)
+    if short.sum() * 50 < year_first.sum():  # what is left of 2026-03-14 in a line whose start was lost
+        valid, either = valid & ~short, either & ~short
     if either.any():
         _check_short_years(column, first.value, second.value, third.value, either & (third.digits < 4))
         if not _day_first(column, first.value, second.value, either, day_first):
@@ -160,6 +163,9 @@ def _wall(year: Ints, month: Ints, day: Ints, clock: Ints) -> Ints:
 def _day_first(column: DateColumn, first: Ints, second: Ints, rows: Mask, stated: bool | None) -> bool:
     days = rows & (first > 12) & (second <= 12)
     months = rows & (second > 12) & (first <= 12)
+    for few, many in (days, months), (months, days):
+        if few.sum() <= 2 and many.sum() > 40:  # garbled; in the others' order they are no dates
+            few[:] = False
     if days.any() and months.any():
         shown = f"{column.example(days)} has the day first, {column.example(months)} the month"
         raise UserError(f"{shown}; write all dates one way, best like 2027-01-02")

@@ -33,7 +33,7 @@ def read_frame(source: Source, *, run_column: str | None = None, **options: Any)
     """
     runs = read_runs(source, run_column, convert(options, ReadOptions))
     frames = [_frame(history) for history in runs.values()]
-    if run_column is not None:
+    if run_column not in (None, "none"):
         for run, frame in zip(runs, frames, strict=True):
             frame.insert(0, run_column, run)
     frame, first = pd.concat(frames, ignore_index=True), next(iter(runs.values()))

@@ -9,7 +9,7 @@ from plantwatch.connectors.lab.file import read_lab_file
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import find_zone
+from plantwatch.values.zones import named_zone
 from plantwatch_export.history.files import as_file
 from plantwatch_export.history.times import check_zones
 from plantwatch_export.recipes.recipe import Recipe
@@ -23,7 +23,7 @@ def read_lab(
     if not names:
         return results
     wanted = [Binding(run, name, recipe.signals.get(name, Signal())) for run in runs for name in names]
-    zone = find_zone(recipe.timezone) if recipe.timezone else None
+    zone = named_zone(recipe.timezone) if recipe.timezone else None
     with as_file(frames.get("lab", recipe.lab)) as path:
         if path is None:
             raise UserError(f'signals.{names[0]}: comes from the lab, so name the results\' file, as lab = "lab.csv"')

@@ -14,15 +14,14 @@ from plantwatch.values.times import DAY
 from plantwatch_export.history.times import Times
 from plantwatch_export.history.types import Table
 from plantwatch_export.history.values import read_names
-from plantwatch_export.terminal import counted
+from plantwatch_export.terminal import counted, listed
+
+MOST_NAMED = 30  # lines in a notice
 
 
-class SeveralRuns(UserError):
-    """The rows are of several runs or assets, which must not be merged by time."""
-
-    def __init__(self, message: str, column: str) -> None:
-        super().__init__(message)
-        self.column = column
+def are_few(count: int, total: int) -> bool:
+    """Whether so many of a table's rows may be left out: 5% of them, or three unless those are a quarter."""
+    return count <= 0.05 * total or (count <= 3 and count * 4 < total)
 
 
 def without_placeholders(times: Times) -> Times:
@@ -43,9 +42,7 @@ def check_repeated_header(table: Table, clock: str, headings: list[str], time: I
             if repeats is None:
                 repeats = pd.DataFrame({"series": series, "time": time})[time != NO_TIME].duplicated().mean()
             if not same or repeats > 0.3:
-                raise UserError(
-                    f"another table begins on line {table.first_line + row}; save each as a file of its own"
-                )
+                raise UserError(f"another table begins on {table.place(row)}; save each as a file of its own")
 
 
 def check_rows(
@@ -65,23 +62,7 @@ def check_rows(
         cell = str(table.columns[clock][int(lost.argmax())].as_py() or "")[:60]
         problem = f'{counted(lost.sum(), "row")} without a time in "{clock}" (first: "{cell}" on {table.line(lost)})'
         if not timed.any() or lost.sum() > max(20, 0.05 * timed.sum()):
-            raise UserError(f"has {problem}; set time_column (--time-column) or time_format (--time-format)")
-        table.notices.append(f"left out {problem}")
-
-
-def check_one_run(table: Table, headings: list[str], time: Ints, tag: Ints) -> None:
-    """Refuse rows that share their times because a column tells machines or runs apart."""
-    if not headings or (np.diff(time) > 0).all():
-        return
-    keys = pd.DataFrame({"tag": tag, "time": time})[time != NO_TIME]
-    if (repeats := keys.duplicated().sum()) < 0.1 * len(keys):
-        return
-    for heading in headings:
-        if len(table.columns[heading].unique()) * 2 <= len(keys):
-            run = read_names(table.columns[heading])[0][time != NO_TIME]
-            if keys.assign(run=run).duplicated().sum() <= 0.01 * repeats:
-                raise SeveralRuns(
-                    f'rows share their times and differ in "{heading}"; if it names runs or assets, set run_column '
-                    f'(--run-column "{heading}"), and if it names tags, tag_column (--tag-column)',
-                    heading,
-                )
+            remedy = "correct them, or set time_column (--time-column) or time_format (--time-format)"
+            raise UserError(f"has {problem}, which is over 5%; {remedy}")
+        others = [table.place(row) for row in np.flatnonzero(lost)[1 : MOST_NAMED + 1].tolist()]
+        table.notices.append(f"left out {problem}" + (f"; also {listed(others, MOST_NAMED)}" if others else ""))

@@ -1,34 +1,17 @@
 """Which column of a table is which: time, tag, value and quality."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from plantwatch.values.dates import is_clock, is_date
-from plantwatch.values.errors import UserError
 from plantwatch.values.text import tidy
 from plantwatch_export.history import names
 from plantwatch_export.history.quality import is_opc_quality
-from plantwatch_export.history.types import ReadOptions, Table
+from plantwatch_export.history.types import NoSamples, ReadOptions, Table
 from plantwatch_export.history.values import sample
-
-
-class NoTimeColumn(UserError):
-    """The table holds no samples at all, like a workbook's sheet of notes."""
-
-
-@dataclass(frozen=True)
-class Long:
-    """The headings of a table that has one row per tag and time."""
-
-    tag: str
-    value: str
-    quality: str | None
-    unit: str | None
 
 
 def _texts(cells: pa.ChunkedArray) -> list[str]:
@@ -42,13 +25,15 @@ def holds_dates(cells: pa.ChunkedArray) -> bool:
     return sum(map(is_date, texts)) * 2 > len(texts)
 
 
-def _holds_words(cells: pa.ChunkedArray) -> bool:
+def holds_words(cells: pa.ChunkedArray) -> bool:
     texts = _texts(cells)
     return sum(not re.fullmatch(r"[-+\d.,eE ]*", text) for text in texts) * 2 > len(texts)
 
 
 def drop_unnamed(table: Table) -> None:
     """Remove the columns without a heading that are empty or only number the rows."""
+    if next(iter(table.columns), "") == "Header:":  # Logix trends begin each row with "Data"
+        del table.columns["Header:"]
     for position, (heading, cells) in enumerate(list(table.columns.items())):
         if names.UNNAMED.fullmatch(heading):
             texts = _texts(cells[:30])
@@ -101,7 +86,7 @@ def time_columns(table: Table, joined: dict[str, str], run: str | None, options:
         likely = [heading for heading in headings if re.search(r"(?i)time|epoch|^t$|^column 1$", heading)]
         choices = [heading for heading in named if heading in dated] or dated or named or likely
         if not choices:
-            raise NoTimeColumn(
+            raise NoSamples(
                 f"has no column of times among {', '.join(headings[:8])[:200]}; set time_column (--time-column), "
                 "and time_format for an unusual spelling"
             )
@@ -111,58 +96,23 @@ def time_columns(table: Table, joined: dict[str, str], run: str | None, options:
     return {clock: [heading for heading in headings if heading != clock and heading not in others]}
 
 
-def _chosen(table: Table, option: str, name: str | None, found: list[str]) -> str | None:
+def chosen(table: Table, option: str, name: str | None, found: list[str]) -> str | None:
+    """The column that an option names, or else the first that was found. Several names make one, joined by dots."""
     if name is None:
         return found[0] if found else None
-    return None if name == "none" else table.heading(name, option)
-
-
-def find_long(table: Table, keys: list[str], headings: list[str], options: ReadOptions) -> Long | None:
-    """The roles of the columns if the table is long, else None. `keys` are its time and run columns."""
-
-    def called(pattern: re.Pattern[str]) -> list[str]:
-        return [heading for heading in headings if pattern.fullmatch(heading)]
-
-    tags, values = called(names.TAG), called(names.VALUE)
-    values.sort(key=lambda heading: "val" not in heading.lower())
-    tags.sort(key=lambda heading: heading.lower() == "name" or not _holds_words(table.columns[heading]))
-    qualities = sorted(called(names.QUALITY), key=lambda each: ("opc" not in each.lower(), "qual" not in each.lower()))
-    if not (tags and values) and options.tag_column is None:
-        words = [heading for heading in headings if heading not in qualities and _holds_words(table.columns[heading])]
-        numbers = [heading for heading in headings if heading not in words + qualities]
-        if len(called(names.UNNAMED)) == len(headings) and words and numbers:
-            qualities = [each for each in headings[1:] if each != numbers[0] and is_opc_quality(table.columns[each])]
-            words, numbers = ([each for each in group if each not in qualities] for group in (words, numbers))
-        # Without telling names, a table is long if one column of words shares out the times of one of numbers.
-        if len(words) == len(numbers) == 1 and (tags or _shares_times(table, keys, words[0])):
-            tags, values = words, numbers
-            table.notices.append(f'"{words[0]}" is read as the names of tags; if it is not, set tag_column to none')
-        else:
-            tags = []
-    if (tag := _chosen(table, "tag_column", options.tag_column, tags)) is None:
+    if name == "none":
         return None
-    quality = _chosen(table, "quality_column", options.quality_column, qualities)
-    rest = [heading for heading in headings if heading not in (tag, quality)]
-    value = _chosen(table, "value_column", options.value_column, values or (rest if len(rest) == 1 else []))
-    if value is None:
-        raise UserError(f"set value_column (--value-column) to one of {', '.join(rest)}")
-    return Long(tag, value, quality, next(iter(called(names.UNIT)), None))
-
-
-def _shares_times(table: Table, keys: list[str], words: str) -> bool:
-    if names.RUN.fullmatch(words):
-        return False
-    if names.UNNAMED.fullmatch(words) and words < max(table.columns):
-        return True  # without a header, names before values are tags
-    rows = pd.DataFrame({each: table.columns[each][:100_000].to_pandas() for each in (*keys, words)})
-    return len(rows.drop_duplicates()) > 1.3 * len(rows[keys].drop_duplicates())
+    if "," in name and names.match_name(name, table.columns) is None:
+        parts = [table.columns.pop(table.heading(each.strip(), option)) for each in name.split(",")]
+        table.columns[name] = pc.binary_join_element_wise(*(each.cast(pa.string()) for each in parts), ".")
+    return table.heading(name, option)
 
 
 def quality_columns(table: Table, headings: list[str], options: ReadOptions) -> dict[str, str]:
     """For a wide table, the quality column of each value column that has one."""
     if options.quality_column is not None:
-        chosen = _chosen(table, "quality_column", options.quality_column, [])
-        return {heading: chosen for heading in headings if chosen not in (None, heading)}
+        column = chosen(table, "quality_column", options.quality_column, [])
+        return {heading: column for heading in headings if column and column != heading}
     found: dict[str, str] = {}
     waiting: list[str] = []
     for heading in headings:

@@ -1,129 +1,191 @@
-"""CSV and its kin as a table of cells."""
+"""CSV and its kin as tables of cells. Files that begin alike make one table."""
 
-import codecs
-import csv
-import io
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from plantwatch.values.dates import is_date
-from plantwatch.values.errors import UserError
-from plantwatch.values.table import ENCODINGS, UNICODE
-from plantwatch_export.history.layout import HEAD_ROWS, find_layout
-from plantwatch_export.history.types import ReadOptions, Table
-from plantwatch_export.terminal import counted
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.table import UNICODE
+from plantwatch_export.history.checks import MOST_NAMED, are_few
+from plantwatch_export.history.head import Head, split
+from plantwatch_export.history.lines import BLOCK_BYTES, TextFile, has_stray_bytes, mend
+from plantwatch_export.history.names import needs_name
+from plantwatch_export.history.types import Part, ReadOptions, Table
+from plantwatch_export.terminal import counted, listed, note
 
-MAX_LINE_BYTES = 2**20
-
-
-def read_delimited(path: Path, options: ReadOptions) -> Table:
-    """Every cell is left as text. Row `i` of the table is line `first_line + i` of the file."""
-    try:
-        encoding = codecs.lookup(options.encoding or _encoding(path)).name
-    except LookupError:
-        raise UserError(f'encoding: "{options.encoding}" is not known; try utf-8, cp1252 or gb18030') from None
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            head = list(islice(iter(lambda: file.readline(MAX_LINE_BYTES), ""), HEAD_ROWS))
-        if any(len(line) == MAX_LINE_BYTES for line in head):
-            raise UserError("has a line of over 1 MiB, so it is not a table of samples")
-        table = _table(path, head, encoding)
-    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
-        raise UserError(
-            f"cannot be read as a table in {encoding} ({str(error)[:120]}); look for a quote that is never closed, "
-            "or set encoding (--encoding)"
-        ) from None
-    if options.encoding is None and encoding not in UNICODE:
-        table.notices.append(f"read as {encoding}; if names look wrong, set encoding (--encoding)")
-    return table
+_MOST_SLICES = 2000
 
 
-def _encoding(path: Path) -> str:
-    """Digits say nothing of an encoding, so the detector is shown the first lines that hold more than ASCII."""
-    with path.open("rb") as file:
-        sample = file.read(2**12)
-        file.seek(0)
-        while block := file.read(2**20) + file.readline(MAX_LINE_BYTES):
-            if not block.isascii():
-                sample = b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
-                break
-    return chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=2**14)["encoding"] or "utf-8"
+class DelimitedFiles:
+    """Takes files one by one, and gives their tables at the end."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._encoding = options.encoding
+        self._all: list[Rows] = []
+        # By the line of the headings and its text, or else by the name of the files.
+        self._known: defaultdict[int | None, defaultdict[str, list[Rows]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, path: Path, name: str) -> None:
+        """`name` is for a column that has none of its own."""
+        file = TextFile(path, self._encoding)
+        blocks = file.blocks()
+        text = next(blocks, "")
+        if len(text) < BLOCK_BYTES // 2:  # then the rest is at most a last line without its end
+            text += next(blocks, "")
+        rows = self._find(text, name) or self._begin(Head.of(text), name)
+        if self._encoding is None and file.encoding not in UNICODE:
+            note(rows.table.notices, f"read as {file.encoding}; if names look wrong, set encoding (--encoding)")
+        start = rows.head.layout.start
+        rows.table.parts.append(Part(rows.count, start + 1, path))
+        rows.add(text.split("\n", start)[-1])
+        for block in blocks:
+            rows.add(block)
+
+    def __iter__(self) -> Iterator[Table]:
+        for rows in self._all:
+            with at(rows.table.files(whole=True)):
+                table = rows.finish()
+            yield table
+
+    def _find(self, text: str, name: str) -> "Rows | None":
+        for line, known in self._known.items():
+            key = name if line is None else "".join(text.split("\n", line + 1)[line : line + 1])
+            for rows in known.get(key, ()):
+                if rows.head.begins(text):
+                    return rows
+        return None
+
+    def _begin(self, head: Head, name: str) -> "Rows":
+        rows = Rows(head, name)
+        self._all.append(rows)
+        if head.layout.header is None or needs_name(head.layout.headings):
+            self._known[None][name].append(rows)
+        else:
+            self._known[head.layout.header][head.header[0]].append(rows)
+        return rows
 
 
-def _separator(head: list[str]) -> str:
-    """The rarest mark that splits nearly as many lines as any: a comma may be a decimal one, a tab never is."""
-    splits = {mark: sum(len(row) > 1 for row in csv.reader(head, delimiter=mark)) for mark in "\t;|,"}
-    return next(mark for mark, count in splits.items() if count >= 0.8 * max(splits.values()))
+class Rows:
+    """The lines below one head. Every cell is left as text, and every line is a row, so that rows can be traced."""
 
+    def __init__(self, head: Head, name: str) -> None:
+        self.head, layout = head, head.layout
+        self.table = Table(name, {}, layout.units, [], head.separator, layout.notices, layout.zone)
+        self.count = 0
+        self._waiting: list[str] = []
+        self._waiting_size = 0
+        self._parsed: list[pa.Table] = []
+        self._parsed_count = 0
+        self._faults: dict[int, str] = {}  # by row
+        self._ragged: dict[int, str] = {}  # the text of rows with too few or too many cells
 
-def _table(path: Path, head: list[str], encoding: str) -> Table:
-    separator = _separator(head)
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    rows, ends = [], [0]
-    for row in reader:
-        rows.append(row)
-        ends.append(reader.line_num)
-    layout = find_layout(rows)
-    skipped = ends[layout.start]
-    ragged: dict[int, str] = {}
+    def add(self, text: str) -> None:
+        self.count += text.count("\n")
+        self._waiting.append(text)
+        self._waiting_size += len(text)
+        if self._waiting_size >= BLOCK_BYTES // 2:
+            self._flush()
 
-    def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged[row.number - skipped - 1] = row.text
-        return "skip"
+    def finish(self) -> Table:
+        self._flush()
+        cells = pa.concat_tables(self._parsed)
+        self._parsed.clear()
+        if self._ragged:
+            cells = self._put_back(cells)
+        self._report()
+        self.table.columns.update(zip(self.head.layout.headings, cells.columns, strict=True))
+        return self.table
 
-    cells = arrow_csv.read_csv(
-        path,
-        arrow_csv.ReadOptions(
-            column_names=layout.headings,
-            skip_rows=skipped,
-            encoding="utf8" if encoding in ("ascii", "utf-8", "utf-8-sig") else encoding,
-            use_threads=False,  # with threads, ragged rows come without their numbers
-            block_size=4 * MAX_LINE_BYTES,
-        ),
-        arrow_csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-        ),
-        arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(layout.headings, pa.string()), null_values=[""], strings_can_be_null=True
-        ),
-    )
-    table = Table(path.stem, {}, layout.units, skipped + 1, separator, layout.notices)
-    if ragged:
-        cells = _put_back(cells, ragged, table)
-    table.columns.update(zip(layout.headings, cells.columns, strict=True))
-    return table
+    def _flush(self) -> None:
+        text = "".join(self._waiting)
+        self._waiting, self._waiting_size = [], 0
+        if text and not self._parse(text, self.count - self._parsed_count):
+            lines = text.split("\n")[:-1]
+            faults = mend(lines, self.head.separator)
+            self._faults |= {self._parsed_count + index: fault for index, fault in faults.items()}
+            if not self._parse("\n".join(lines) + "\n", len(lines), mended=True):
+                raise UserError("cannot be read as a table; look for a quote that is never closed")
 
+    def _parse(self, text: str, count: int, *, mended: bool = False) -> bool:
+        """False, with nothing changed, unless the text is `count` sound rows."""
+        data = f"{text}\n".encode()  # the empty row goes missing if a quote is still open
+        if not mended and has_stray_bytes(data):
+            return False
+        ragged: dict[int, str] = {}
 
-def _put_back(cells: pa.Table, ragged: dict[int, str], table: Table) -> pa.Table:
-    """Fit the rows that have too few or too many cells, and return them to their places."""
-    width, total = cells.num_columns, cells.num_rows + len(ragged)
-    rows, short = [], []
-    for index, text in ragged.items():
-        line = table.first_line + index
-        row = next(csv.reader(io.StringIO(text), delimiter=table.separator or ",", skipinitialspace=True), [])
-        if "\n" in text.strip() and text.count('"') % 2:
-            raise UserError(f"line {line} opens a quote that is never closed; close or remove it")
-        if any(map(is_date, row)) or text[:1].isdigit():
-            if any(cell.strip() for cell in row[width:]):
-                raise UserError(
-                    f"line {line} has {len(row)} cells under {width} headings; "
-                    f'put quotes around cells that hold "{table.separator}", or export with another separator'
-                )
-            if len(row) < width and index == total - 1 and len(ragged) == 1:
-                table.notices.append(f"line {line}, the last, is cut short and is left out")
-                row = []
-            elif len(row) < width:
-                short.append(line)
-        rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
-    if short:
-        table.notices.append(
-            f"too few cells in {counted(len(short), 'row')} (first: line {short[0]}); the rest are empty"
-        )
-    mended = pa.table(list(zip(*rows, strict=True)), schema=cells.schema)
-    places = np.concatenate([np.delete(np.arange(total), list(ragged)), list(ragged)])
-    return pa.concat_tables([cells, mended]).take(np.argsort(places))
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            ragged[self._parsed_count + row.number - 1] = row.text
+            return "skip"
+
+        headings = self.head.layout.headings
+        try:
+            cells = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                # With threads, ragged rows come without their numbers.
+                arrow_csv.ReadOptions(column_names=headings, use_threads=False, block_size=len(data) + 1),
+                arrow_csv.ParseOptions(
+                    delimiter=self.head.separator, ignore_empty_lines=False, invalid_row_handler=set_aside
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(headings, pa.string()), null_values=[""], strings_can_be_null=True
+                ),
+            )
+        except pa.ArrowInvalid:
+            return False
+        if cells.num_rows + len(ragged) != count + 1:
+            return False
+        self._parsed.append(cells[:-1])
+        self._parsed_count += count
+        self._ragged |= ragged
+        return True
+
+    def _put_back(self, cells: pa.Table) -> pa.Table:
+        """Fit the rows that have too few or too many cells, and return them to their places."""
+        width, separator = cells.num_columns, self.head.separator
+        rows = {index: split(text, separator) for index, text in self._ragged.items()}
+        short = []
+        for index, row in rows.items():
+            if self._ragged[index][:1].isdigit() or any(map(is_date, row)):
+                if any(cell.strip() for cell in row[width:]):
+                    self._faults[index] = f"has {len(row)} cells under {width} headings"
+                elif len(row) < width:
+                    short.append(index)
+        # Some programs leave off the empty cells at the end of a row. Otherwise its last number may be cut too.
+        if short == [self.count - 1] or are_few(len(short) + len(self._faults), self.count):
+            self._faults |= dict.fromkeys(short, "is cut short")
+        elif short:
+            problem = f"too few cells in {counted(len(short), 'row')} (first: {self.table.place(short[0])})"
+            self.table.notices.append(f"{problem}; the rest are empty")
+        kept = ([] if index in self._faults else row[:width] for index, row in rows.items())
+        filled = ([cell or None for cell in row] + [None] * (width - len(row)) for row in kept)
+        mended = pa.table(list(zip(*filled, strict=True)), schema=cells.schema)
+
+        if len(rows) > _MOST_SLICES:
+            places = np.concatenate([np.delete(np.arange(self.count), list(rows)), list(rows)])
+            return pa.concat_tables([cells, mended]).take(np.argsort(places))
+        pieces, taken = [], 0  # slices cost no copy
+        for number, index in enumerate(rows):
+            pieces += [cells[taken : index - number], mended[number : number + 1]]
+            taken = index - number
+        return pa.concat_tables([*pieces, cells[taken:]])
+
+    def _report(self) -> None:
+        if not self._faults:
+            return
+        rows = sorted(self._faults)
+        first = f"{self.table.place(rows[0])} {self._faults[rows[0]]}"
+        cut_off = self._faults.get(self.count - 1) == "is cut short"  # as when a logger is still writing
+        if not are_few(len(rows) - cut_off, self.count):
+            remedies = {
+                "has": f'put quotes around cells that hold "{self.head.separator}", or export with another separator',
+                "holds": "set encoding (--encoding), or export it again",
+            }
+            remedy = remedies.get(self._faults[rows[0]].split()[0], "correct them, or export it again")
+            raise UserError(f"{len(rows):,} of {self.count:,} lines are damaged, which is over 5%: {first}; {remedy}")
+        others = f"; also {listed([self.table.place(row) for row in rows[1:]], MOST_NAMED)}" if len(rows) > 1 else ""
+        self.table.notices.append(f"left out {counted(len(rows), 'damaged line')}: {first}{others}")

@@ -1,9 +1,13 @@
 """Parquet files, workbooks and DataFrames as tables of cells."""
 
 import datetime as dt
+import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import pandas as pd
@@ -13,29 +17,87 @@ import pyarrow.parquet as pq
 from plantwatch.values import workbook
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.text import tidy
-from plantwatch_export.history.delimited import read_delimited
+from plantwatch_export.history.delimited import DelimitedFiles
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout, name_columns
-from plantwatch_export.history.types import ReadOptions, Table
+from plantwatch_export.history.names import needs_name
+from plantwatch_export.history.types import NoSamples, Part, ReadOptions, Table
+
+_LOGS = re.compile(r"(?i)audit|\b(alarm|event)s?\b|change ?log")  # sheets that have times, but of other things
 
 
-def read_tables(source: str | Path | pd.DataFrame, options: ReadOptions) -> list[Table]:
-    """The table in a file, or one for each sheet. The form is told from the content, since extensions lie."""
+class Tables:
+    """The tables in some files. Like files make one, so that all their rows show how they are written."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._delimited = DelimitedFiles(options)
+        self._alike: defaultdict[object, list[Table]] = defaultdict(list)
+        self.left_out: list[tuple[str, str]] = []  # a sheet, and why
+
+    def add(self, path: Path, name: str) -> None:
+        """The form is told from the content, since extensions lie. `name` is for a column that has none."""
+        with path.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"PAR1":
+            self._keep(_parquet(path, name))
+        elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            try:
+                self._add_sheets(path)
+            except workbook.ERRORS as error:
+                raise UserError(f"is not a workbook that can be read ({error}); save it as xlsx or CSV") from None
+        else:
+            self._delimited.add(path, name)
+
+    def add_frame(self, frame: pd.DataFrame) -> None:
+        self._alike[len(self._alike)].append(frame_table(frame, "value"))
+
+    def __iter__(self) -> Iterator[Table]:
+        yield from self._delimited
+        for kind in list(self._alike):
+            yield _join(self._alike.pop(kind))
+
+    def _add_sheets(self, path: Path) -> None:
+        sheets = _sheets(path, self._options)
+        only_logs = all(_LOGS.search(each.name) for each in sheets)
+        for sheet in sheets:
+            if only_logs or not _LOGS.search(sheet.name):
+                self._keep(sheet)
+            else:
+                self.left_out.append((f'sheet "{sheet.name}"', "is left out as a log; to read it, set sheet (--sheet)"))
+
+    def _keep(self, table: Table) -> None:
+        types = tuple((heading, cells.type) for heading, cells in table.columns.items())
+        name = table.name if needs_name(table.columns) else table.sheet
+        self._alike[name, types, tuple(table.units.items()), table.zone].append(table)
+
+
+def first_table(source: str | Path | pd.DataFrame, options: ReadOptions) -> Table:
     if isinstance(source, pd.DataFrame):
-        return [frame_table(source, "value")]
-    path = Path(source)
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"PAR1":
-        try:
-            return [_typed(pq.ParquetFile(path).read(use_threads=False), path.stem)]
-        except pa.ArrowException as error:
-            raise UserError(f"is a damaged Parquet file ({error}); export it again") from None
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        try:
-            return _sheets(path, options)
-        except workbook.ERRORS as error:
-            raise UserError(f"is not a workbook that can be read ({error}); save it as xlsx or CSV") from None
-    return [read_delimited(path, options)]
+        return frame_table(source, "value")
+    tables = Tables(options)
+    tables.add(Path(source), Path(source).stem)
+    return next(iter(tables))
+
+
+def _join(tables: list[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    starts = accumulate((len(next(iter(each.columns.values()), ())) for each in tables), initial=0)
+    parts = [each.parts[0]._replace(row=start) for each, start in zip(tables, starts, strict=False)]
+    columns = {
+        heading: pa.chunked_array([chunk for each in tables for chunk in each.columns[heading].chunks], cells.type)
+        for heading, cells in tables[0].columns.items()
+    }
+    notices = [notice for each in tables for notice in each.notices]
+    return replace(tables[0], columns=columns, parts=parts, notices=notices)
+
+
+def _parquet(path: Path, name: str) -> Table:
+    try:
+        table = _typed(pq.ParquetFile(path).read(use_threads=False), name)
+    except pa.ArrowException as error:
+        raise UserError(f"is a damaged Parquet file ({error}); export it again") from None
+    return replace(table, parts=[Part(0, 1, path)])
 
 
 def frame_table(frame: pd.DataFrame, name: str) -> Table:
@@ -53,7 +115,7 @@ def frame_table(frame: pd.DataFrame, name: str) -> Table:
 
 def _typed(table: pa.Table, name: str) -> Table:
     if not table.num_rows:
-        raise UserError("has no rows of data")
+        raise NoSamples("has no rows of data")
     result = Table(name, {})
     headings = name_columns([tidy(each) for each in table.column_names], [], result.notices)
     for heading, column in zip(headings, table.columns, strict=True):
@@ -79,14 +141,18 @@ def _sheets(path: Path, options: ReadOptions) -> list[Table]:
         ]
         if sum(map(any, rows)) < 2:
             continue
-        layout = find_layout(rows[:HEAD_ROWS])
+        try:
+            layout = find_layout(rows[:HEAD_ROWS])
+        except NoSamples:
+            continue
         cells = zip(*rows[layout.start :], strict=True)
         columns = [pa.chunked_array([[cell or None for cell in column]], pa.string()) for column in cells]
         named = dict(zip(layout.headings, columns, strict=True))
-        tables.append(Table(tidy(name), named, layout.units, layout.start + 1, None, layout.notices))
+        parts = [Part(0, layout.start + 1, path)]
+        tables.append(Table(tidy(name), named, layout.units, parts, None, layout.notices, layout.zone, tidy(name)))
     if not tables:
-        raise UserError("has no rows of data; export it again")
-    return tables
+        raise NoSamples("has no rows of data; export it again")
+    return tables if len(tables) > 1 else [replace(tables[0], sheet=None)]
 
 
 def _text(cell: object) -> str:

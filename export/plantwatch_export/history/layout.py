@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from plantwatch.values.dates import is_date
-from plantwatch.values.errors import UserError
 from plantwatch.values.text import tidy
 from plantwatch_export.history.names import TIME, UNIT, VALUE
+from plantwatch_export.history.types import NoSamples
 
 HEAD_ROWS = 300
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_ZONE = re.compile(
+    r'(?i)(?:time ?_?zone|zeitzone|fuseau horaire|zona horaria|\btz)"? *[:=,;\t|][\s:=,;|"]*([^,;\t|"]+)'
+)
 _UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°³].*|\w{1,4}/\w{1,3}|-|deg ?\w|m?bar[ag]?"
     r"|[kmh]?pa|psi[ag]?|[km]?[wvam]h?|rpm|hz|ppm|[kcf]|[mc]?m"
@@ -22,27 +25,39 @@ _UNIT = re.compile(
 class Layout:
     headings: list[str]  # one for each column, all different
     units: dict[str, str]
-    start: int  # index of the first row of data
+    header: int | None  # index of the row of headings
+    start: int  # of the first row below the header and the units
+    first: int  # of the first row of data
+    clock: int | None  # the column of dates
+    zone: str | None  # as the rows above the header state it
     notices: list[str]
+
+
+def stated_zone(lines: Iterable[str]) -> str | None:
+    """The text after `Time zone:` among an export's details."""
+    return next((found[1].strip() for line in lines if (found := _ZONE.search(line))), None)
 
 
 def find_layout(rows: list[list[str]]) -> Layout:
     """Tell a table's headings from the titles, export details and units around them."""
     rows = [[tidy(cell) for cell in row] for row in rows]
     if not any(map(any, rows)):
-        raise UserError("is empty; export it again")
+        raise NoSamples("is empty; export it again")
     width = max(map(len, rows))
     padded = [row + [""] * (width - len(row)) for row in rows]
     clock = _clock(padded)
     data = [_is_data(row, clock) for row in padded]
     header = _header(padded, data, clock)
     below = 0 if header is None else header + 1
-    start = next((index for index in range(below, len(rows)) if data[index]), below)
-    if not any(map(any, rows[start:])):
-        raise UserError("has a header but no rows of data; export it again")
+    filled = [index for index in range(below, len(rows)) if any(rows[index])]
+    if not filled:
+        raise NoSamples("has a header but no rows of data; export it again")
+    first = next((index for index in filled if data[index]), filled[0])
+    start = max((index + 1 for index in filled if index < first), default=below)
+    zone = stated_zone(",".join(row) for row in rows[: start if header is None else header])
     if header is None:
         width = Counter(len(row) for row in rows[start:] if any(row)).most_common(1)[0][0]
-        return Layout([f"column {index + 1}" for index in range(width)], {}, start, [])
+        return Layout([f"column {index + 1}" for index in range(width)], {}, None, start, first, clock, zone, [])
 
     notices: list[str] = []
     headings = name_columns(rows[header], padded[header - 1] if header else [], notices)
@@ -53,7 +68,7 @@ def find_layout(rows: list[list[str]]) -> Layout:
             units = {name: cell for name, cell in zip(headings, cells, strict=False) if cell.strip("-")}
         elif any(rows[index]):
             notices.append(f"line {index + 1}, between the header and the data, is left out")
-    return Layout(headings, units, start, notices)
+    return Layout(headings, units, header, start, first, clock, zone, notices)
 
 
 def name_columns(header: list[str], groups: list[str], notices: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ import typer
 from plantwatch.values import settings
 from plantwatch_export.history.types import ReadOptions
 
-HistoryFiles = Annotated[list[Path], typer.Argument(help="CSV, TSV, xlsx or Parquet; several are merged by time.")]
+HistoryFiles = Annotated[list[Path], typer.Argument(help="CSV, xlsx or Parquet files, a folder or a pattern.")]
 RunColumn = Annotated[str | None, typer.Option(help="The column that tells runs or assets apart.")]
 
 _HELP = {

@@ -1,6 +1,7 @@
 """Files and DataFrames to histories."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -8,20 +9,29 @@ import pandas as pd
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.text import fold
 from plantwatch_export.history import names
-from plantwatch_export.history.checks import SeveralRuns
-from plantwatch_export.history.columns import NoTimeColumn
-from plantwatch_export.history.files import read_tables
+from plantwatch_export.history.files import Tables
+from plantwatch_export.history.keys import SeveralRuns
 from plantwatch_export.history.merge import blank_tag, merge
+from plantwatch_export.history.notices import condense
 from plantwatch_export.history.samples import table_tags
+from plantwatch_export.history.sources import expand, is_recording, series_name
 from plantwatch_export.history.times import check_zones
-from plantwatch_export.history.types import History, ReadOptions, Source, Tag
+from plantwatch_export.history.types import History, NoSamples, ReadOptions, Source, Table, Tag
 from plantwatch_export.terminal import counted
 
-Samples = list[tuple[str, str, Tag]]  # run, name, samples
+
+@dataclass(frozen=True)
+class Found:
+    """What one table or recording holds."""
+
+    name: str  # for a column that has none of its own
+    files: str
+    samples: list[tuple[str, str, Tag]]  # run, name, samples
+    notices: list[str]
 
 
 def read_history(source: Source, options: ReadOptions | None = None) -> History:
-    """Read a file or a DataFrame, or merge several by time."""
+    """Read a file, a folder, a pattern or a DataFrame, or merge several by time."""
     return read_runs(source, None, options)[""]
 
 
@@ -30,70 +40,93 @@ def read_runs(source: Source, run_column: str | None, options: ReadOptions | Non
 
     All runs have the same tags, labels and notices. Without a column there is one run, named "".
     """
-    options = options or ReadOptions()
-    sources = [source] if isinstance(source, str | Path | pd.DataFrame) else list(source)
     notices: list[str] = []
-    tables: list[tuple[str, Samples]] = []
-    by_source: list[list[str]] = []
-    for each in sources:
-        place = "DataFrame" if isinstance(each, pd.DataFrame) else str(each)
-        said: list[str] = []
-        by_source.append(said)
-        try:
-            with at(place):
-                tables += _read(each, run_column, options, said)
-        except UserError as error:
-            if isinstance(error.__context__, SeveralRuns):  # `at` has made a plain UserError of it
-                raise SeveralRuns(str(error), error.__context__.column) from None
-            raise
-        notices += [f"{Path(place).name}: {notice}" if len(sources) > 1 else notice for notice in said]
-    check_zones(*by_source)
+    sources = expand(source, notices)
+    left_out: list[tuple[str, str]] = []
+    tables = _read(sources, run_column, options or ReadOptions(), left_out)
+    check_zones(*_notices_by_files(tables))
+    several = len(sources) > 1 or len(tables) > 1
     pieces: dict[str, dict[str, list[Tag]]] = defaultdict(lambda: defaultdict(list))
-    for table, samples in tables:
-        own = {name for _, name, _ in samples}
-        known = {fold(name): name for name in pieces if name not in own}
-        called = {name: name if name in pieces else known.get(fold(name), name) for name in own}
-        if len(tables) > 1 and len(own) == 1 and names.VALUE.fullmatch(min(own)):
-            called = dict.fromkeys(own, table)  # a column called just "Value" is named by its sheet or file
-        for run, name, tag in samples:
+    known: dict[str, str] = {}  # folded name -> as it was first written
+    for table in tables:
+        own = {name for _, name, _ in table.samples}
+        called = {name: name if known.get(fold(name), name) in own else known[fold(name)] for name in own}
+        if several and len(own) == 1 and names.VALUE.fullmatch(min(own)):
+            called = dict.fromkeys(own, table.name)  # a column called just "Value" is named by its sheet or file
+        for run, name, tag in table.samples:
             pieces[called[name]][run].append(tag)
-    runs = {run: History({}, notices) for _, samples in tables for run, _, tag in samples if len(tag.time)}
+        known |= {fold(name): name for name in called.values() if fold(name) not in known}
+    runs = {run: History({}, notices) for table in tables for run, _, tag in table.samples if len(tag.time)}
     if not runs:
-        raise UserError(f"{place if sources else 'history'}: holds no samples; export it again")
+        raise UserError(f"{tables[-1].files if tables else 'history'}: holds no samples; export it again")
     for name, by_run in pieces.items():
         with at(name):
             blank = blank_tag([tag for tags in by_run.values() for tag in tags])
             for run, history in runs.items():
                 history.tags[name] = merge(by_run[run], blank)
-    notices[:] = dict.fromkeys(notices + _repeats(runs))
+    apart = len({table.files for table in tables}) > 1
+    said = [(table.files if apart else "", notice) for table in tables for notice in table.notices]
+    notices += condense([*left_out, *said]) + _repeats(runs)
     return runs
 
 
 def _read(
-    source: str | Path | pd.DataFrame, run_column: str | None, options: ReadOptions, notices: list[str]
-) -> list[tuple[str, Samples]]:
-    if not isinstance(source, pd.DataFrame) and Path(source).is_dir():
-        from plantwatch_export.history.recording import read_recording, recorded_tags
-
-        if run_column:  # whatever its name, each asset is a run
-            return [("", [(asset, name, tag) for (asset, name), tag in recorded_tags(Path(source)).items()])]
-        return [("", [("", name, tag) for name, tag in read_recording(Path(source)).tags.items()])]
-    tables = read_tables(source, options)
-    found, faults = [], []
+    sources: list[Path | pd.DataFrame], run_column: str | None, options: ReadOptions, left_out: list[tuple[str, str]]
+) -> list[Found]:
+    """A file or sheet that holds no samples at all is left out, unless all are like that."""
+    found, empty = [], []
+    tables = Tables(options)
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            with at("DataFrame"):
+                tables.add_frame(source)
+            continue
+        with at(source):
+            if source.is_dir() and is_recording(source):
+                found.append(_recorded(source, run_column))
+                continue
+            try:
+                tables.add(source, series_name(source) if len(sources) > 1 else source.stem)
+            except NoSamples as error:
+                empty.append(f"{source}: {error}")
+                left_out.append((source.name, "holds no rows of data and is left out"))
     for table in tables:
         try:
-            found.append((table.name, list(table_tags(table, run_column, options))))
-            notices += table.notices
-        except NoTimeColumn as error:
-            faults.append(error)
-            notices.append(f'sheet "{table.name}" has no column of times and is left out')
+            samples = list(table_tags(table, run_column, options))
+            found.append(Found(table.name, table.files(), samples, table.notices))
+        except NoSamples as error:
+            empty.append(f"{table.files(whole=True)}: {error}")
+            left_out.append((_sheet(table) or table.files(), "has no column of times and is left out"))
+        except SeveralRuns as error:
+            raise SeveralRuns(f"{table.files(whole=True)}: {error}", error.column) from None
         except UserError as error:
-            if len(tables) == 1 or isinstance(error, SeveralRuns):
-                raise
-            raise UserError(f'sheet "{table.name}" (choose one with --sheet): {error}') from None
-    if not found:
-        raise faults[0]
+            sheet = f"{_sheet(table)} (choose one with --sheet): " if table.sheet else ""
+            raise UserError(f"{table.files(whole=True)}: {sheet}{error}") from None
+    if empty and not found:
+        raise UserError(empty[0])
+    left_out += tables.left_out
     return found
+
+
+def _sheet(table: Table) -> str:
+    return f'sheet "{table.sheet}"' if table.sheet else ""
+
+
+def _recorded(folder: Path, run_column: str | None) -> Found:
+    from plantwatch_export.history.recording import read_recording, recorded_tags
+
+    if run_column and run_column != "none":  # whatever its name, each asset is a run
+        samples = [(asset, name, tag) for (asset, name), tag in recorded_tags(folder).items()]
+    else:
+        samples = [("", name, tag) for name, tag in read_recording(folder).tags.items()]
+    return Found("", folder.name, samples, [])
+
+
+def _notices_by_files(tables: list[Found]) -> list[list[str]]:
+    by_files: defaultdict[object, list[str]] = defaultdict(list)
+    for table in tables:
+        by_files[id(table) if table.files == "DataFrame" else table.files] += table.notices
+    return list(by_files.values())
 
 
 def _repeats(runs: dict[str, History]) -> list[str]:

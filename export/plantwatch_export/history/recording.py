@@ -14,7 +14,10 @@ from plantwatch.state.frames import Checkpoint, Step
 from plantwatch.state.journal import journal_files
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.quality import Status
+from plantwatch.values.times import DAY
 from plantwatch_export.history.types import History, Tag
+
+_OLDEST = 366 * DAY  # a sample that arrives later than this is from a clock that was never set
 
 
 def read_recording(state_dir: Path) -> History:
@@ -41,8 +44,12 @@ def recorded_tags(state_dir: Path) -> dict[tuple[str, str], Tag]:
 
 def _tag(samples: Samples) -> Tag:
     first, status = samples.status >= FIRST, samples.status & ~np.uint8(FIRST)
-    time = np.where(first, samples.arrival, samples.time)  # a session's first value may be dated long ago
-    kept = np.flatnonzero((status != Status.LINK_UP) & (time <= samples.arrival + MAX_AHEAD))
+    # A link event has no time of its own, and a session's first value may be dated long ago.
+    event = status >= Status.LINK_DOWN
+    time = np.where(first | event, samples.arrival, samples.time)
+    heard = np.logical_or.accumulate(~event)  # every link is down when a daemon starts
+    timely = (time <= samples.arrival + MAX_AHEAD) & (time >= samples.arrival - _OLDEST)
+    kept = np.flatnonzero((status != Status.LINK_UP) & heard & timely)
     kept = kept[np.argsort(time[kept], kind="stable")]
     bad = (status[kept] >= Status.BAD) | ~np.isfinite(samples.value[kept])
     return Tag(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from plantwatch.values.dates import NO_TIME
 from plantwatch.values.errors import UserError, at
 from plantwatch_export.history.columns import drop_unnamed, holds_dates, join_date_and_time
-from plantwatch_export.history.files import frame_table, read_tables
+from plantwatch_export.history.files import first_table, frame_table
 from plantwatch_export.history.times import read_times, to_utc
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import read_values
@@ -25,7 +25,7 @@ def read_table(source: str | Path | pd.DataFrame, options: ReadOptions | None = 
     """
     options = options or ReadOptions()
     with at("DataFrame" if isinstance(source, pd.DataFrame) else source):
-        table = read_tables(source, options)[0]
+        table = first_table(source, options)
         drop_unnamed(table)
         join_date_and_time(table)
         frame = pd.DataFrame({heading: _series(heading, table, options) for heading in table.columns})

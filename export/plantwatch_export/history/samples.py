@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,19 +13,19 @@ from plantwatch.values.dates import NO_TIME, Ints
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
 from plantwatch_export.history import names
-from plantwatch_export.history.checks import check_one_run, check_repeated_header, check_rows, without_placeholders
+from plantwatch_export.history.checks import check_repeated_header, check_rows, without_placeholders
 from plantwatch_export.history.columns import (
-    Long,
+    chosen,
     drop_unnamed,
-    find_long,
     join_date_and_time,
     quality_columns,
     time_columns,
 )
+from plantwatch_export.history.long import Long, find_long
 from plantwatch_export.history.quality import read_quality
 from plantwatch_export.history.times import read_times, to_utc
 from plantwatch_export.history.types import ReadOptions, Table, Tag
-from plantwatch_export.history.values import Values, read_names, read_values, sample
+from plantwatch_export.history.values import Values, in_one_unit, read_names, read_values, sample
 from plantwatch_export.terminal import counted
 
 Rows = slice | NDArray[np.intp]
@@ -42,37 +41,55 @@ class Order:
 
 
 def table_tags(table: Table, run_column: str | None, options: ReadOptions) -> Iterator[tuple[str, str, Tag]]:
-    """Run, name and samples of each tag. The table is emptied on the way, to bound memory."""
+    """Run, name and samples of each tag. The table is emptied on the way, to bound memory.
+
+    A tag may come in several pieces, if the table's files overlap in time.
+    """
     drop_unnamed(table)
     joined = join_date_and_time(table)
-    run_column = run_column and table.heading(run_column, "run_column")
+    one_series = run_column == "none"
+    run_column = chosen(table, "run_column", run_column or None, [])
     for clock, headings in time_columns(table, joined, run_column, options).items():
         if not headings:
             raise UserError(f'has no column beside "{clock}"; separate columns by comma, semicolon, tab or |')
         count = len(table.columns[clock])
         run, runs = read_names(table.columns[run_column]) if run_column else (np.zeros(count, np.int64), [""])
-        long = find_long(table, [clock, run_column] if run_column else [clock], headings, options)
-        tag, tags = read_names(table.columns[long.tag]) if long else (np.zeros(count, np.int64), [""])
-        in_utc = re.search(r"(?i)(utc|gmt)[)\]]?$", clock)
-        zoned = msgspec.structs.replace(options, timezone="UTC") if in_utc else options
-        series = run * (len(tags) + 1) + tag
         times = without_placeholders(read_times(table.columns[clock], table, options))
+        long = find_long(table, headings, times.time, None if one_series else run + 1, run_column, options)
+        headings = [heading for heading in headings if heading in table.columns]
+        tag, tags = read_names(table.columns[long.tag]) if long else (np.zeros(count, np.int64), [""])
+        series = run * (len(tags) + 1) + tag
+        named = (run >= 0) & (tag >= 0)
         check_repeated_header(table, clock, headings, times.time, series)
-        check_rows(table, clock, headings, times.time != NO_TIME, (run >= 0) & (tag >= 0))
-        if not run_column:
-            check_one_run(
-                table, [each for each in headings if not long or each not in vars(long).values()], times.time, tag
-            )
-        time = np.where((run >= 0) & (tag >= 0), to_utc(times, series, table, zoned), NO_TIME)
+        check_rows(table, clock, headings, times.time != NO_TIME, named)
+        time = np.where(named, to_utc(times, series, table, options, clock), NO_TIME)
+
+        files = _overlapping_files(table, time, series)
+        if files is not None:
+            run = run * len(table.parts) + files
         columns = (
             _long(table, long, tag, tags, time, run, options)
             if long
             else _wide(table, clock, headings, time, run, options)
         )
         for name, samples, owner in columns:
-            edges = np.searchsorted(owner, np.arange(len(runs) + 1))
-            for index, run_name in enumerate(runs):
-                yield run_name, name, samples if len(runs) == 1 else samples[edges[index] : edges[index + 1]]
+            if files is None and len(runs) == 1:
+                yield runs[0], name, samples
+                continue
+            pieces = np.arange(len(runs)) if files is None else np.unique(owner)
+            starts, ends = np.searchsorted(owner, pieces), np.searchsorted(owner, pieces, "right")
+            for piece, start, end in zip(pieces.tolist(), starts, ends, strict=True):
+                yield runs[piece if files is None else piece // len(table.parts)], name, samples[start:end]
+
+
+def _overlapping_files(table: Table, time: Ints, series: Ints) -> Ints | None:
+    """Each row's file, unless each series goes on from one file to the next."""
+    if len(table.parts) < 2 or (np.diff(time[time != NO_TIME]) > 0).all():
+        return None
+    files = table.part_of_rows(len(time))
+    rows = pd.DataFrame({"series": series, "file": files, "time": time})[time != NO_TIME]
+    spans = rows.groupby(["series", "file"])["time"].agg(["min", "max"]).reset_index().sort_values(["series", "min"])
+    return files if (spans["min"] <= spans.groupby("series")["max"].shift(fill_value=NO_TIME)).any() else None
 
 
 def _order(time: Ints, run: Ints, table: Table, options: ReadOptions) -> Order:
@@ -163,13 +180,9 @@ def _long(
     timed = np.flatnonzero(time != NO_TIME)
     for index, places in pd.Series(timed).groupby(tag[timed]):
         rows, name = places.to_numpy(), tags[int(str(index))]
-        values = read_values(pa.chunked_array([cells.take(rows)]), name, table, options)
-        written = [units[each] for each in np.unique(unit[rows]) if each >= 0]
-        if len(written) > 1:
-            raise UserError(f"{name} is in both {written[0]} and {written[1]}; export it in one unit")
+        values = read_values(pa.chunked_array([cells.take(rows)]), name, table, options, rows)
+        if units and not values.labels:
+            values = in_one_unit(values, unit[rows], units, name, table, rows)
         order = _order(time[rows], run[rows], table, options)
         # Here a row is a sample, so one without a value is a bad one.
-        samples = _tag(
-            order, replace(values, present=None), None if quality is None else quality[rows], next(iter(written), None)
-        )
-        yield name, *samples
+        yield name, *_tag(order, replace(values, present=None), None if quality is None else quality[rows], None)

@@ -1,10 +1,10 @@
 """A column of times as UTC nanoseconds: numbers, zones and daylight saving."""
 
-import datetime as dt
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,18 @@ from plantwatch.connectors.lab.file import TAKEN_AS_UTC
 from plantwatch.values.dates import NO_TIME, Ints, read_dates
 from plantwatch.values.epochs import EPOCHS, EXCEL_1970, time_format_of
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import DAY, HOUR, find_zone
-from plantwatch.values.zones import zone_offset
+from plantwatch.values.times import DAY, HOUR
+from plantwatch.values.zones import named_zone, zone_in_text, zone_offset
 from plantwatch_export.history.dates import ArrowColumn
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.history.values import read_values
 from plantwatch_export.terminal import counted
+
+_SET_ZONE = "set timezone (--timezone America/Chicago)"
+_MIXED_ZONES = (
+    "some files give their times a zone and others do not; state the zone of those as timezone (--timezone), "
+    'such as "Europe/Berlin" or "UTC"'
+)
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,14 @@ def read_times(cells: pa.ChunkedArray, table: Table, options: ReadOptions) -> Ti
                 return Times(_nanoseconds(cells, zone), zone is None)
         dates = read_dates(ArrowColumn(cells, table), options.day_first)
         if (dates.wall != NO_TIME).any():
-            offsets = [_offset(name, options) for name in dates.zones]
+            # Stray letters after a few times are damage, and no zone.
+            rare = np.bincount(dates.zone, minlength=len(dates.zones)) <= 0.03 * len(cells)
+            stray = rare & np.array([bool(name) and zone_offset(name) is None for name in dates.zones])
+            stray &= not any(dates.zones[each] for each in np.flatnonzero(~rare))
+            offsets = [None if odd else _offset(name, options) for name, odd in zip(dates.zones, stray, strict=True)]
             shift = np.array([offset or 0 for offset in offsets])[dates.zone]
             local = np.array([offset is None for offset in offsets])[dates.zone]
-            return Times(np.where(dates.wall == NO_TIME, NO_TIME, dates.wall - shift), local)
+            return Times(np.where((dates.wall == NO_TIME) | stray[dates.zone], NO_TIME, dates.wall - shift), local)
     return _from_numbers(cells, table, options)
 
 
@@ -74,7 +84,7 @@ def _offset(name: str, options: ReadOptions) -> int | None:
     """Nanoseconds east of UTC for the zone written after a time; None if the timezone option is to say."""
     offset = zone_offset(name)
     if offset is None and name and options.timezone is None:
-        raise UserError(f'the time zone "{name}" has no single meaning; set timezone (--timezone America/Chicago)')
+        raise UserError(f'the time zone "{name}" has no single meaning; {_SET_ZONE}')
     return offset
 
 
@@ -111,13 +121,16 @@ def _from_numbers(cells: pa.ChunkedArray, table: Table, options: ReadOptions) ->
     return Times(np.where(known, time, NO_TIME), unit == "excel")
 
 
-def to_utc(times: Times, series: Ints | None, table: Table, options: ReadOptions) -> Ints:
+def to_utc(times: Times, series: Ints | None, table: Table, options: ReadOptions, heading: str = "") -> Ints:
     """Give wall-clock times their zone. `series` [n] tells apart the tags or runs whose rows are interleaved."""
-    zone = None if options.timezone is None else _zone(options.timezone)
+    given = None if options.timezone is None else named_zone(options.timezone)
     local = times.local & (times.time != NO_TIME)
     if not local.any():
         return times.time
-    if zone is None:
+    if (zone := _zone(given, heading, table)) is None:
+        zoned = ~local & (times.time != NO_TIME)
+        if zoned.any() and np.setdiff1d(*(table.part_of_rows(len(local))[rows] for rows in (zoned, local))).size:
+            raise UserError(_MIXED_ZONES)
         table.notices.append(TAKEN_AS_UTC)
         return times.time
     wall = pd.DatetimeIndex(np.where(local, times.time, NO_TIME).view("datetime64[ns]"))
@@ -146,10 +159,21 @@ def to_utc(times: Times, series: Ints | None, table: Table, options: ReadOptions
     return np.where(local, early, times.time)
 
 
-def _zone(name: str) -> dt.tzinfo:
-    if (offset := zone_offset(name)) is not None and name[-1].isdigit() and abs(offset) < DAY:
-        return dt.timezone(dt.timedelta(microseconds=offset // 1000))
-    return find_zone(name)
+def _zone(given: tzinfo | None, heading: str, table: Table) -> tzinfo | None:
+    """The zone of the wall clock: as the option gives it, or the heading of the times, or the lines above that."""
+    if re.search(r"(?i)(utc|gmt)[)\]]?$", heading):
+        return UTC
+    in_heading = re.search(r"(?:UTC|GMT) ?[-+][\d:]+|(?<=[(\[])[A-Z][a-z]+/[A-Z][\w/]+(?=[)\]])", heading)
+    stated = zone_in_text(in_heading[0]) if in_heading else None
+    if stated is None and table.zone:
+        stated = zone_in_text(table.zone)
+        if stated is None and given is None:
+            raise UserError(f'states the time zone "{table.zone}", which has no single meaning; {_SET_ZONE}')
+    if stated is not None and given is None:
+        table.notices.append(f"times are read in {stated}, as the file states")
+    elif stated is not None and str(stated) != str(given):
+        table.notices.append(f"times are read in {given}, as timezone says, though the file states {stated}")
+    return given or stated
 
 
 def _settle_repeated_hour(wall: Ints, early: Ints, late: Ints, series: Ints) -> None:
@@ -176,7 +200,4 @@ def lacks_zone(notices: Iterable[str]) -> bool:
 def check_zones(*notices: Iterable[str]) -> None:
     """UTC will do for files that all lack a zone, but beside one that has a zone they could be hours out."""
     if len({lacks_zone(each) for each in notices}) > 1:
-        raise UserError(
-            "some files give their times a zone and others do not; state the zone of those as timezone (--timezone), "
-            'such as "Europe/Berlin" or "UTC"'
-        )
+        raise UserError(_MIXED_ZONES)

@@ -1,9 +1,11 @@
 """What a history is, and the options that settle how to read one."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,9 +14,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from plantwatch.values.errors import UserError, suggest
-from plantwatch_export.history.names import match_name
+from plantwatch_export.history.names import Names, match_name
 
 Source = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
+
+
+class NoSamples(UserError):
+    """A file or sheet holds no samples at all, like a page of notes or the log of a day without data."""
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -67,8 +73,12 @@ class History:
 
     def find(self, name: str) -> Tag | None:
         """The tag of that name, or else the only one that differs in letter case or by a unit in brackets."""
-        found = match_name(name, self.tags)
+        found = name if name in self.tags else self._names.match(name)
         return None if found is None else self.tags[found]
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.tags)
 
     def tag(self, name: str) -> Tag:
         """As `find`, but a missing tag is an error that suggests the nearest."""
@@ -77,16 +87,26 @@ class History:
         return tag
 
 
+class Part(NamedTuple):
+    """The rows of a table that come from one file."""
+
+    row: int  # the first
+    line: int  # of the file, that holds that row
+    path: Path
+
+
 @dataclass
 class Table:
-    """The cells of one file or sheet, under their headings."""
+    """The cells of a sheet, a file or several like files, under their headings."""
 
     name: str  # of the file or sheet, for a column that has none of its own
     columns: dict[str, pa.ChunkedArray]  # typed where the file is, else text; null where empty
     units: dict[str, str] = field(default_factory=dict)
-    first_line: int = 1  # the file's line that holds row 0
+    parts: list[Part] = field(default_factory=list)  # none for a DataFrame
     separator: str | None = None
     notices: list[str] = field(default_factory=list)
+    zone: str | None = None  # as the lines above the header state it
+    sheet: str | None = None  # in a workbook of several
     marks: set[str] | None = None  # the decimal marks in use, once a column has had to ask
 
     def heading(self, name: str, option: str) -> str:
@@ -97,4 +117,23 @@ class Table:
 
     def line(self, rows: NDArray[np.bool_]) -> str:
         """Where the first of some rows is, for a message."""
-        return f"line {self.first_line + int(rows.argmax())}"
+        return self.place(int(rows.argmax()))
+
+    def place(self, row: int) -> str:
+        if not self.parts:
+            return f"line {row + 1}"
+        part = self.parts[bisect_right(self.parts, row, key=lambda each: each.row) - 1]
+        line = f"line {part.line + row - part.row}"
+        return f"{line} of {part.path.name}" if len(self.parts) > 1 else line
+
+    def files(self, *, whole: bool = False) -> str:
+        """What the table was read from, by name or with its `whole` path."""
+        if not self.parts:
+            return "DataFrame"
+        first, others = self.parts[0].path, len(self.parts) - 1
+        return (str(first) if whole else first.name) + (f" (and {others:,} like it)" if others else "")
+
+    def part_of_rows(self, count: int) -> NDArray[np.int64]:
+        """`[count]`, the number of each row's file."""
+        sizes = np.diff([each.row for each in self.parts] or [0], append=count)
+        return np.repeat(np.arange(len(sizes)), sizes)

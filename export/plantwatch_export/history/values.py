@@ -4,16 +4,18 @@ import math
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from plantwatch.values.errors import at
+from plantwatch.values.errors import UserError, at
 from plantwatch.values.numbers import EITHER_MARK, PROVES_MARK, read_number, with_mark
 from plantwatch.values.text import fold, tidy
+from plantwatch.values.units import conversion, convertible
 from plantwatch_export.history.types import ReadOptions, Table
 from plantwatch_export.terminal import counted
 
@@ -24,6 +26,7 @@ _STATUS = re.compile(
     r"|comm fail|calc failed|scan off|pt created|intf shut|not connect|arc off-line|(over|under) range|\[-\d+\].*"
 )
 _SET_DECIMAL = "set decimal (--decimal , or --decimal .)"
+_MOST_UNITS = 8  # in one column
 _WITH_UNIT = re.compile(r"(.*\d)\s*(?![eE][-+]?\d+$)([^\d\s.,:+-]\S{0,11})")
 
 
@@ -50,8 +53,16 @@ def _marks(cells: pa.ChunkedArray) -> set[str]:
     if not pa.types.is_string(cells.type):
         return set()
     cells = sample(cells, 1000)
-    cells = cells.filter(pc.invert(pc.match_substring_regex(cells, EITHER_MARK)))
-    return {mark for mark, proof in PROVES_MARK.items() if pc.any(pc.match_substring_regex(cells, proof)).as_py()}
+    either = pc.match_substring_regex(cells, EITHER_MARK)
+    unsure, telling = cells.filter(either), cells.filter(pc.invert(either))
+    marks = set()
+    for mark, proof in PROVES_MARK.items():
+        proofs = pc.match_substring_regex(telling, proof).true_count
+        # One mistyped 1,5 must not make thousands of a whole column like 1.234.
+        against = len(unsure) - pc.match_substring(unsure, mark).true_count
+        if proofs > 2 or proofs * 20 > against:
+            marks.add(mark)
+    return marks
 
 
 def _decimal(cells: pa.ChunkedArray, name: str, table: Table) -> str | None:
@@ -84,8 +95,13 @@ def _cast(cells: pa.ChunkedArray, mark: str | None) -> pa.ChunkedArray:
     return cells.cast(pa.float64())
 
 
-def read_values(cells: pa.ChunkedArray, name: str, table: Table, options: ReadOptions) -> Values:
-    """Numbers, with anything else among them as NaN; or labels, if the column is mostly words."""
+def read_values(
+    cells: pa.ChunkedArray, name: str, table: Table, options: ReadOptions, rows: NDArray[np.intp] | None = None
+) -> Values:
+    """Numbers, with anything else among them as NaN; or labels, if the column is mostly words.
+
+    `rows` are those of the table that the cells come from, if not all.
+    """
     present = cells.is_valid().to_numpy() if cells.null_count else None
     if not pa.types.is_string(cells.type):
         return Values(cells.cast(pa.float64(), safe=False).to_numpy(), present)
@@ -100,35 +116,89 @@ def read_values(cells: pa.ChunkedArray, name: str, table: Table, options: ReadOp
     value = np.full(len(cells), np.nan)
     value[is_plain] = pc.replace_substring(cells.filter(plain), ",", ".").cast(pa.float64()).to_numpy()
     others = pc.dictionary_encode(cells.filter(pc.invert(plain)).combine_chunks())
-    index, texts = others.indices.to_numpy(), [tidy(text) for text in others.dictionary.to_pylist()]
-    unit = None if is_plain.any() else _common_unit(texts)
+    texts = [tidy(text) for text in others.dictionary.to_pylist()]
+    index = np.full(len(cells), -1)  # into `texts`; -1 for a plain number
+    index[~is_plain] = others.indices.to_numpy()
+    counts = np.bincount(index[~is_plain], minlength=len(texts)).tolist()
+    digits, unit_of, units = _split_units(texts, counts, int(np.count_nonzero(value[is_plain])))
     with at(name):
-        numbers = [read_number(text.removesuffix(unit or "").strip(), mark, _SET_DECIMAL) for text in texts]
-    value[~is_plain] = np.array([math.nan if number is None else number for number in numbers])[index]
-    present = is_plain.copy()
-    present[~is_plain] = np.array([bool(text) for text in texts], bool)[index]
+        numbers = [read_number(text, mark, _SET_DECIMAL) for text in digits]
+    value[~is_plain] = np.array([math.nan if number is None else number for number in numbers])[index[~is_plain]]
+    present = np.array([*map(bool, texts), True])[index]
 
+    is_word = [bool(text) and number is None for text, number in zip(texts, numbers, strict=True)]
     words: Counter[str] = Counter()
-    for text, number, count in zip(texts, numbers, np.bincount(index).tolist(), strict=True):
-        if text and number is None:
-            words[text] += count
-    unknown = {word: count for word, count in words.items() if not _STATUS.fullmatch(fold(word))}
-    finite = value[np.isfinite(value)]
-    # Among measurements any word is a status; only a few whole numbers among many words are labels themselves.
-    few = len(finite) < sum(unknown.values()) and len(np.unique(finite)) <= len(unknown) and not (finite % 1).any()
-    if few and {fold(word) for word in unknown} - ({"bad", "shutdown", "error"} if len(finite) else {"bad"}):
+    for text, count in compress(zip(texts, counts, strict=True), is_word):
+        words[text] += count
+    if _are_labels(words, value[np.isfinite(value)]):
         return read_labels(cells, name, table)
     if words:
-        listed = ", ".join(f'"{word[:40]}"' for word, _ in words.most_common(3)) + (", ..." if len(words) > 3 else "")
-        table.notices.append(f"{name}: {counted(words.total(), 'bad sample')} with text for a number ({listed})")
-    return Values(value, None if present.all() else present, unit=unit)
+        shown = ", ".join(f'"{word[:40]}"' for word, _ in words.most_common(3)) + (", ..." if len(words) > 3 else "")
+        first = _first(np.array([*is_word, False])[index], table, rows)
+        problem = f"{counted(words.total(), 'bad sample')} with text for a number"
+        table.notices.append(f"{name}: {problem} ({shown}; first: {first})")
+    values = Values(value, None if present.all() else present)
+    return in_one_unit(values, np.array([*unit_of, -1])[index], units, name, table, rows) if units else values
 
 
-def _common_unit(texts: list[str]) -> str | None:
-    """The unit, if one follows all the numbers as in `12.5 bar`."""
-    matches = [match for text in texts if (match := _WITH_UNIT.fullmatch(text))]
-    units = {match[2] for match in matches if any(with_mark(match[1], mark) is not None for mark in ".,")}
-    return units.pop() if len(units) == 1 else None
+def _first(cells: NDArray[np.bool_], table: Table, rows: NDArray[np.intp] | None) -> str:
+    first = int(cells.argmax())
+    return table.place(first if rows is None else int(rows[first]))
+
+
+def _are_labels(words: Counter[str], numbers: NDArray[np.float64]) -> bool:
+    """Among measurements any word is a status; only a few numbers among many words are labels themselves."""
+    unknown = {word: count for word, count in words.items() if not _STATUS.fullmatch(fold(word))}
+    states = {fold(word) for word in unknown} - ({"bad", "shutdown", "error"} if len(numbers) else {"bad"})
+    codes = len(numbers) < sum(unknown.values()) and len(np.unique(numbers)) <= len(unknown) and not (numbers % 1).any()
+    usual = [word for word, count in unknown.items() if count > 10 * len(numbers) and not re.search(r"\d", word)]
+    strays = len(numbers) <= 3 and len(usual) > 1
+    return bool(states) and (codes or strays)
+
+
+def _split_units(texts: list[str], counts: list[int], plain: int) -> tuple[list[str], list[int], list[str]]:
+    """Where a column's numbers are written like `12.5 bar`: each text's number, its unit's index or -1, and the units.
+
+    Texts like 1A, 1B and 2A are labels, and are left whole. `plain` counts the cells without a unit.
+    """
+    found = [_WITH_UNIT.fullmatch(text) for text in texts]
+    found = [each if each and any(with_mark(each[1], mark) is not None for mark in ".,") else None for each in found]
+    usage: Counter[str] = Counter()
+    for each, count in zip(found, counts, strict=True):
+        usage.update({each[2]: count} if each else {})
+    if usage.total() <= plain:
+        return texts, [-1] * len(texts), []
+    units = [unit for unit, _ in usage.most_common()]
+    kin = [unit for unit in units[:_MOST_UNITS] if convertible(unit, units[0])]
+    if sum(usage[unit] for unit in kin) < 0.8 * usage.total() and sum(map(bool, found)) < 10 * len(units):
+        return texts, [-1] * len(texts), []
+    found = [each if each and each[2] in kin else None for each in found]
+    digits = [each[1].strip() if each else text for each, text in zip(found, texts, strict=True)]
+    return digits, [kin.index(each[2]) if each else -1 for each in found], kin
+
+
+def in_one_unit(
+    values: Values, unit: NDArray[np.int64], units: list[str], name: str, table: Table, rows: NDArray[np.intp] | None
+) -> Values:
+    """Convert to the most usual unit. `unit: [n]` is each value's index into `units`, or -1 where it states none."""
+    counts = np.bincount(unit[unit >= 0], minlength=len(units))
+    if not counts.any():
+        return values
+    usual, value = units[counts.argmax()], values.value
+    for number in np.flatnonzero(counts).tolist():
+        own, cells = units[number], unit == number
+        if not convertible(own, usual):
+            if counts[number] > 0.05 * counts.sum():
+                remedy = "export it in one unit, or if these name machines, set run_column (--run-column)"
+                raise UserError(f"{name} is in both {usual} and {own}; {remedy}")
+            value = np.where(cells, np.nan, value)
+            problem = f'{counted(counts[number], "bad sample")} in "{own}" among "{usual}"'
+            table.notices.append(f"{name}: {problem} (first: {_first(cells, table, rows)})")
+        elif (factors := conversion(own, usual)) != (1, 0):
+            unsure = (unit < 0) & (value != 0)  # a bare number could be in either
+            value = np.where(cells, value * factors[0] + factors[1], np.where(unsure, np.nan, value))
+            table.notices.append(f'{name}: {counted(counts[number], "sample")} in "{own}" converted to "{usual}"')
+    return replace(values, value=value, unit=values.unit or usual)
 
 
 def read_names(cells: pa.ChunkedArray) -> tuple[NDArray[np.int64], list[str]]:

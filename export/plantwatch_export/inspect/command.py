@@ -5,23 +5,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 from msgspec.structs import replace
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
-from plantwatch_export.history import History, ReadOptions, read_runs
-from plantwatch_export.history.checks import SeveralRuns
+from plantwatch_export.history import History, ReadOptions, Tag, read_runs
+from plantwatch_export.history.keys import SeveralRuns
 from plantwatch_export.history.names import RUN
+from plantwatch_export.history.notices import condense
 from plantwatch_export.history.options import RunColumn, with_read_options
 from plantwatch_export.history.profile import Profile, Spells, TagProfile, profile
 from plantwatch_export.inspect.starter_recipe import starter_recipe
-from plantwatch_export.terminal import about, counted, print_json, table
+from plantwatch_export.terminal import about, counted, listed, print_json, table
 
 
 @with_read_options
 def inspect_command(
-    history: Annotated[list[Path], typer.Argument(help="History files, which are merged by time; or a bundle.")],
+    history: Annotated[list[Path], typer.Argument(help="History files, a folder or a pattern; or a bundle.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Write a starter recipe to this new file.")] = None,
     task: Annotated[str | None, typer.Option(help="health, classify, forecast, soft_sensor or regimes.")] = None,
@@ -72,15 +74,25 @@ def _read(history: list[Path], run_column: str | None, options: ReadOptions) -> 
     """The runs, and the column that tells them apart: as given, or shown by repeated times, or by its heading."""
     try:
         runs = list(read_runs(history, run_column, options).values())
-        named = [name for name, tag in runs[0].tags.items() if len(tag.labels) > 1 and RUN.fullmatch(name)]
+        named = [name for name, tag in runs[0].tags.items() if RUN.fullmatch(name) and _names_runs(tag)]
         if run_column or not named:
             return runs, run_column
         found = named[0]
     except SeveralRuns as several:
+        if run_column:
+            raise
         found = several.column
     runs = list(read_runs(history, found, options).values())
     runs[0].notices.append(f'"{found}" tells runs apart; replay needs it as --run-column')
     return runs, found
+
+
+def _names_runs(tag: Tag) -> bool:
+    """A column called `run` may also say whether a machine runs, and then its values come back."""
+    if tag.labels:
+        return len(tag.labels) > 1
+    changes = int(np.count_nonzero(np.diff(tag.value)))
+    return 1 < changes == len(np.unique(tag.value)) - 1 < len(tag.value) / 20 and not (tag.value % 1).any()
 
 
 def _write(path: Path, text: str, advice: str) -> None:
@@ -90,10 +102,11 @@ def _write(path: Path, text: str, advice: str) -> None:
 
 
 def describe(found: Profile) -> str:
-    runs = f" in {counted(found.runs, 'run')}" if found.run_column else ""
+    runs = f" in {counted(found.runs, 'run')}" if found.runs > 1 else ""
     header = "tag", "unit", "good", "bad", "coverage", "every", "min", "mean", "max", "gaps (longest)", "flat (longest)"
     rows = [_row(name, tag) for name, tag in found.tags.items()]
-    remarks = [f"{name}: {remark}" for name, tag in found.tags.items() for remark in _remarks(tag)]
+    remarks = [f"{name}: {_labels(tag.labels)}" for name, tag in found.tags.items() if tag.labels]
+    remarks += condense((name, remark) for name, tag in found.tags.items() for remark in _remarks(tag))
     parts = [
         f"{counted(len(found.tags), 'tag')}{runs}, {found.start} to {found.end}",
         table(header, rows, left=2),
@@ -113,13 +126,15 @@ def _row(name: str, tag: TagProfile) -> list[str]:
     return [name, tag.unit or "", *counts, every, *numbers, spells(tag.gaps), spells(tag.flat)]
 
 
+def _labels(counts: dict[str, int]) -> str:
+    common = sorted(counts.items(), key=lambda each: -each[1])
+    return listed([f"{label[:60]} ({count:,})" for label, count in common], 12)
+
+
 def _remarks(tag: TagProfile) -> Iterator[str]:
     if not tag.good + tag.uncertain:
         yield "has no usable sample"
-    elif tag.labels:
-        common = sorted(tag.labels.items(), key=lambda each: -each[1])
-        yield ", ".join(f"{label} ({count:,})" for label, count in common[:12]) + (", ..." if len(common) > 12 else "")
-    elif tag.min == tag.max and tag.good > 1:
+    elif not tag.labels and tag.min == tag.max and tag.good > 1:
         yield "never changes"
     if tag.uncertain:
         yield counted(tag.uncertain, "uncertain sample")

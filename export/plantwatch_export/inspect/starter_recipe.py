@@ -1,7 +1,6 @@
 """A first recipe for a history, to be edited."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,7 +9,7 @@ import numpy as np
 from plantwatch.engine.intake import MIN_AGE
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_duration
-from plantwatch_export.history.names import match_name, short_name
+from plantwatch_export.history.names import Names, match_name
 from plantwatch_export.history.profile import Profile, TagProfile
 from plantwatch_export.history.types import History, ReadOptions
 from plantwatch_export.inspect import toml
@@ -65,7 +64,7 @@ def starter_recipe(
     if task == "health":
         window = short_window((longest.end - longest.start) // period + 1)
 
-    called = partial(short_name, headings=tags)  # names end up in results and metrics
+    called = Names(tags).short  # names end up in results and metrics
 
     lines = [
         "# A starting point: keep only the inputs that the daemon will receive.",

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import tzinfo
 from itertools import product
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
@@ -19,7 +19,7 @@ from plantwatch.engine.settings import Monitor, Signal
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.settings import convert
-from plantwatch.values.times import find_zone
+from plantwatch.values.zones import named_zone
 from plantwatch_export.history import History, ReadOptions
 from plantwatch_export.history.times import check_zones
 from plantwatch_export.playing.aligned import LAB, Feeds
@@ -107,6 +107,6 @@ class LabReader:
         return [LabResult(asset, name, time, time + self.delay, value) for time, value in rows]
 
     @property
-    def _zone(self) -> ZoneInfo | None:
-        with at("lab times need a named timezone"):
-            return None if self.options.timezone is None else find_zone(self.options.timezone)
+    def _zone(self) -> tzinfo | None:
+        with at("timezone"):
+            return None if self.options.timezone is None else named_zone(self.options.timezone)

@@ -21,6 +21,7 @@ from plantwatch.values.errors import UserError, at
 from plantwatch.values.times import NEVER
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
+from plantwatch_export.history.sources import is_recording
 from plantwatch_export.playing.aligned import ONLY_RUN, bare_plan
 from plantwatch_export.playing.labs import LabReader
 from plantwatch_export.playing.player import Player
@@ -139,9 +140,9 @@ class Playback:
 
 
 def _folder(history: Histories) -> Path | None:
-    """The history, if it is one folder: a daemon's recording."""
+    """The history, if it is a daemon's recording."""
     lone = history[0] if isinstance(history, list | tuple) and len(history) == 1 else history
-    return Path(lone) if isinstance(lone, str | Path) and Path(lone).is_dir() else None
+    return Path(lone) if isinstance(lone, str | Path) and is_recording(Path(lone)) else None
 
 
 def _asset_names(runs: list[str]) -> list[str]:

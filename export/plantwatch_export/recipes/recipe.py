@@ -11,7 +11,8 @@ from plantwatch.engine.settings import Monitor, RunWhen, Signal
 from plantwatch.values import settings
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.settings import Settings
-from plantwatch.values.times import Duration, Period, find_zone, from_datetime
+from plantwatch.values.times import Duration, Period, from_datetime
+from plantwatch.values.zones import named_zone
 from plantwatch_export.history import ReadOptions
 
 Count = Annotated[int, Meta(ge=1)]
@@ -118,7 +119,7 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.timezone is not None:
             with at("timezone"):
-                find_zone(self.timezone)
+                named_zone(self.timezone)
         if self.lab_delay is not None and self.lab_delay < 0:
             raise UserError("lab_delay cannot be negative")
         if twice := sorted({name for name in self.inputs if self.inputs.count(name) > 1}):
@@ -153,4 +154,4 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
             raise UserError(f'"{moment}" is not a date; write it like 2026-03-01 or 2026-03-01T08:00:00') from None
         if whole_day and len(str(moment)) <= len(date.max.isoformat()):
             parsed += timedelta(days=1)
-        return from_datetime(parsed if parsed.tzinfo else parsed.replace(tzinfo=find_zone(self.timezone or "UTC")))
+        return from_datetime(parsed if parsed.tzinfo else parsed.replace(tzinfo=named_zone(self.timezone or "UTC")))

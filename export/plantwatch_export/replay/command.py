@@ -10,6 +10,7 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.files import write_atomically
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
+from plantwatch_export.history.sources import is_among
 from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
 from plantwatch_export.playing.playback import Playback
 from plantwatch_export.replay.output import writer_for
@@ -31,7 +32,7 @@ def replay_command(
 ) -> None:
     """Play history through the engine, and show what an operator would have seen."""
     write = None if out is None else writer_for(out)
-    if out and out.exists() and any(each.exists() and each.samefile(out) for each in (*history, lab or target)):
+    if out and is_among(out, [*history, lab or target]):
         raise UserError(f"{out}: is being read; give --out another name")
     playback = Playback(target, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
     tally = Tally()

@@ -25,6 +25,7 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.times import MINUTE, SECOND, format_time
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
+from plantwatch_export.history.sources import is_recording
 from plantwatch_export.history.times import lacks_zone
 from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
 from plantwatch_export.playing.playback import Playback
@@ -46,7 +47,7 @@ def seed_command(
 ) -> None:
     """Fill a config's windows from history that reaches up to now."""
     setup = Setup.load(config, Shard.parse(shard) if shard else None)
-    if len(history) == 1 and history[0].is_dir():
+    if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
     with locked(setup.state_dir):
         claim(setup)

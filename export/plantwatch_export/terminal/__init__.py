@@ -32,6 +32,12 @@ def counted(count: int, thing: str) -> str:
     return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """`a, b, c and 2 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def note(notices: list[str], *new: str) -> None:
     """Add those that have not been said yet."""
     notices += [each for each in dict.fromkeys(new) if each not in notices]

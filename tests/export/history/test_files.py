@@ -18,21 +18,6 @@ BODY = "".join(ROWS)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="history.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-@pytest.fixture
-def read(save):
-    return lambda content, **options: read_history(save(content), ReadOptions(**options))
-
-
 def workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
@@ -323,3 +308,38 @@ def test_a_table_of_lab_results(save):
     assert parse_times(table["reported_time"]).tolist() == [T0 + 5 * MINUTE]
     with pytest.raises(UserError, match='"soon" in row 2'):
         parse_times(pd.Series(["2024-03-14 10:00", "soon"]))
+
+
+def test_a_logix_trend(read):
+    rows = "".join(f"Data,3/14/2024,10:00:00;{n}50,2{n}.5,100\n" for n in range(9))
+    history = read('Trend Name:,"Pump"\nStart Time:,3/14/2024,10:00:00;050\nHeader:,Date,Time,"amps","flow"\n' + rows)
+    assert list(history.tags) == ["amps", "flow"]
+    assert (history.tags["amps"].time - T0).tolist() == [(n * 100 + 50) * 10**6 for n in range(9)]
+    assert read("14.03.2024 10:00:00;123,5\n14.03.2024 10:01:00;124,5\n").tags["history"].value[0] == 123.5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Time zone: Europe/Berlin\n" + CLEAN,
+        "TimeZone,UTC+01:00\n" + CLEAN,
+        "Time Zone: (UTC+01:00) Amsterdam, Berlin, Bern\n" + CLEAN,
+        CLEAN.replace("time", '"Date Time, GMT+01:00"'),
+    ],
+)
+def test_a_zone_that_the_file_states_is_used(read, text):
+    assert read(text).start == T0 - 60 * MINUTE
+    assert read(text, timezone="+02:00").start == T0 - 120 * MINUTE
+
+
+def test_a_stated_zone_that_is_unclear_is_asked_for(read):
+    with pytest.raises(UserError, match='"CST", which has no single meaning'):
+        read("# Time zone: CST\n" + CLEAN)
+
+
+def test_an_audit_trail_is_left_out(tmp_path):
+    data = [["Time", "a"], [dt.datetime(2024, 3, 14, 10), 1]]
+    trail = [["Time", "User", "Action"], [dt.datetime(2023, 1, 1), "doe", "login"]]
+    path = workbook(tmp_path / "book.xlsx", **{"Data": data, "Audit Trail": trail})
+    assert list(read_history(path).tags) == ["a"]
+    assert "User" in read_history(path, ReadOptions(sheet="Audit Trail")).tags

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC
+from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.lab.checks import check_value
@@ -30,7 +29,7 @@ def read_lab_file(
     path: Path,
     wanted: Sequence[Binding],
     *,
-    timezone: ZoneInfo | None = None,
+    timezone: tzinfo | None = None,
     day_first: bool | None = None,
     lab_delay: int | None = None,
     live: bool = False,

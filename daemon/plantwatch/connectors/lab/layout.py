@@ -1,7 +1,7 @@
 """Which columns of a lab file hold the times, the assets and the values."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from zoneinfo import ZoneInfo
+from datetime import tzinfo
 
 from plantwatch.config.bindings import Binding
 from plantwatch.engine.settings import for_asset
@@ -46,7 +46,7 @@ class Layout:
             raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
         self.values = sorted({index for columns in self.columns.values() for index in columns})
 
-    def spelling(self, zone: ZoneInfo | None, day_first: bool | None) -> tuple[Spelling, list[str]]:
+    def spelling(self, zone: tzinfo | None, day_first: bool | None) -> tuple[Spelling, list[str]]:
         """How the file writes its times and numbers, and what had to be assumed."""
         numbers = [row[index] for _, row in self.table.rows for index in self.values]
         marks = proven_marks(numbers) if self.table.separator else {"."}

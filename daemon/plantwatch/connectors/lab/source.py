@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import tzinfo
 from pathlib import Path
 from typing import ClassVar
 from zoneinfo import ZoneInfo
@@ -73,7 +74,7 @@ class LabSettings(BrokerSourceSettings, frozen=True, kw_only=True):
         return files
 
     def read_history(
-        self, bindings: Sequence[Binding], path: Path | None, timezone: ZoneInfo | None, lab_delay: int | None
+        self, bindings: Sequence[Binding], path: Path | None, timezone: tzinfo | None, lab_delay: int | None
     ) -> LabFile:
         """For replay: the results in `path`, or else in the source's own file."""
         zone, delay = self.timezone or timezone, self.lab_delay if lab_delay is None else lab_delay
