@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -18,11 +19,14 @@ from iotcore import Broker
 from plantwatch.config.bindings import bindings_by_source
 from plantwatch.engine.core import Engine
 from plantwatch.engine.results import Payload, Results
+from plantwatch.engine.trends import Recent
 from plantwatch.runtime.logs import set_up_logging
 from plantwatch.runtime.service import Service
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.journal import write_checkpoint
+from plantwatch.state.past.past import Past
 from plantwatch.values.clock import Clock
+from plantwatch.values.files import make_private_folder
 from plantwatch.values.settings import split_address
 from plantwatch.values.times import DAY, SECOND
 from plantwatch_export.history import ReadOptions
@@ -87,7 +91,7 @@ async def _run(config: Path, mqtt_url: str, opcua_port: int, listen: str) -> Non
         clock = _HeldClock(origin=(time.time_ns() + HEAD_START) // SECOND * SECOND)
         tracks, labs = _move_to(clock.origin, frames)
         _report_labs(config, labs, clock.origin)
-        past = _fill_windows(setup, frames, clock.origin)
+        past = _play_the_past(setup, frames, clock)
         service = Service(config, clock, listen=listen)
         helpers = [asyncio.create_task(play(tracks, [opcua, mqtt], clock, clock.origin, repeat=True))]
         helpers += map(asyncio.create_task, [_narrate(service, past), _run_lab(config, labs, clock)])
@@ -121,21 +125,26 @@ async def _run_lab(config: Path, labs: dict[str, pd.DataFrame], clock: Clock) ->
         _report_labs(config, labs, clock.now())
 
 
-def _fill_windows(setup: Setup, frames: dict[str, pd.DataFrame], now: int) -> list[Results]:
-    """Leave the state of a daemon that has been running all along, and return what it would have published."""
+def _play_the_past(setup: Setup, frames: dict[str, pd.DataFrame], clock: Clock) -> list[Recent]:
+    """Leave the state, events and trends of a daemon that has been running all along. Returns its last ticks."""
+    now, plan = clock.origin, setup.plan()
     pasts = {asset: frame[frame["time"] < pd.Timestamp(now, tz="UTC")] for asset, frame in frames.items()}
-    plan, tables, past = setup.plan(), [], []
-    for player in Playback(setup, pasts, ReadOptions()).players(until=now - SECOND):  # the tick at `now` is live
-        past += [results for _, results in player]
-        tables += player.engine.snapshot()
+    players = list(Playback(setup, pasts, ReadOptions()).players(until=now - SECOND))  # the tick at `now` is live
+    make_private_folder(setup.state_dir)
+    past = Past(setup.state_dir, clock, lambda events: None)
+    past.switch([runner for player in players for runner in player.engine.runners.values()], now)
+    for _, results in chain.from_iterable(players):
+        past.publish(results)
+    past.close(60)
+    tables = [table for player in players for table in player.engine.snapshot()]
     write_checkpoint(setup.state_dir, plan, Engine(plan.circuit, now, tables))
-    return past
+    return list(past.trends.recent.values())
 
 
-async def _narrate(service: Service, past: list[Results]) -> None:
+async def _narrate(service: Service, past: list[Recent]) -> None:
     """Show the past, then print each change of label."""
     await service.started.wait()
-    service.ticker.trails.recall(past)
+    service.ticker.past.trends.recall(past)
     past.clear()
     for entry in service.ticker.board.entries().values():  # no broker has had these, and the next may be an hour away
         for sink in service.ticker.links.sinks.values():

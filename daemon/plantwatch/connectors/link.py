@@ -11,6 +11,7 @@ from plantwatch.values.clock import Clock
 log = logging.getLogger(__name__)
 
 BEAT = 0.1  # seconds
+CONNECTING = "connecting"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Link:
     def __init__(self, name: str) -> None:
         self.name = name
         self.up = False
-        self.detail = "connecting"
+        self.detail = CONNECTING
         self.counts: Counter[str] = Counter()  # events by kind, such as "malformed" or "dropped"
         self.backlog = 0  # results waiting to be sent
         self.beat = BEAT  # seconds; what waits is read just before each multiple of it, since a wake-up is dear

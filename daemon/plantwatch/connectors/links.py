@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from plantwatch.config.bindings import bindings_by_source
 from plantwatch.config.plan import Plan
 from plantwatch.connectors.delays import Delays
-from plantwatch.connectors.link import BEAT, Context, Link
-from plantwatch.connectors.sink import Sink, SinkSettings
+from plantwatch.connectors.link import BEAT, CONNECTING, Context, Link
+from plantwatch.connectors.sink import EventSink, Sink, SinkSettings
 from plantwatch.connectors.source import Inbox, Source, SourceSettings
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.log import LabResult, Samples, join
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
@@ -61,6 +62,7 @@ class RunningSink(_Running):
 
     worker: Sink
     held: list[Results] | None = None  # while the sink that it replaces may still write to their outbox
+    held_events: list[Event] = field(default_factory=list)
 
     def configure(self, batches: Sequence[Batch]) -> None:
         with self._guard():
@@ -73,8 +75,17 @@ class RunningSink(_Running):
             with self._guard():
                 self.worker.publish(results)
 
+    def announce(self, events: Sequence[Event]) -> None:
+        if self.held is not None:
+            self.held_events += events
+        elif events and isinstance(self.worker, EventSink):
+            with self._guard():
+                self.worker.announce(events)
+
     def release(self) -> None:
         held, self.held = self.held, None
+        events, self.held_events = self.held_events, []
+        self.announce(events)
         for results in held or ():
             self.publish(results)
 
@@ -183,6 +194,19 @@ class Links:
     def labs(self) -> list[LabResult]:
         """All that `drain` has given."""
         return [lab for source in self.sources.values() for lab in source.link.labs[: source.labs_fed]]
+
+    def announce(self, events: Sequence[Event]) -> None:
+        for sink in self.sinks.values():
+            sink.announce(events)
+
+    def outages(self) -> dict[tuple[str, str], str | None]:
+        """By kind and name, what is wrong with each link that is down; None while it makes its first try."""
+        return {
+            (kind, name): None if each.link.detail == CONNECTING else each.link.detail
+            for kind, running in (("source", self.sources), ("sink", self.sinks))
+            for name, each in running.items()
+            if not each.link.up
+        }
 
     def report(self, kind: str, channels: NDArray[np.intp]) -> None:
         """Count the engine's trouble with these channels against their sources."""

@@ -1,12 +1,13 @@
 """What the service asks of a sink."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors import SINKS
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.source import SourceSettings
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
 from plantwatch.values.settings import Settings, lookup
@@ -24,6 +25,14 @@ class Sink(Protocol):
 
     async def run(self) -> None:
         """Keep the link until cancelled, then flush within two seconds. If it raises, the service starts it again."""
+
+
+@runtime_checkable
+class EventSink(Protocol):
+    """A sink that takes events too."""
+
+    def announce(self, events: Sequence[Event]) -> None:
+        """Events that have begun or ended, on the event loop. Never block."""
 
 
 class SinkSettings(Settings, frozen=True, kw_only=True):

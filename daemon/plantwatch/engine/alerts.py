@@ -116,7 +116,8 @@ class _Test:
             highest, lowest = np.fmax.reduce(found, axis=2), np.fmin.reduce(found, axis=2)
         # In the values' own precision, or a float32 that is published as 0.1 would be above 0.1.
         precision = found.dtype if found.dtype.kind == "f" else float
-        return (highest > self._above.astype(precision)) | (lowest < self._below.astype(precision))
+        passed: Flags = (highest > self._above.astype(precision)) | (lowest < self._below.astype(precision))
+        return passed
 
 
 def is_blind(verdicts: Verdicts) -> Flags:
@@ -156,7 +157,7 @@ def describe(alert: Alert, *, wait: bool = True) -> str:
 def limits_of(task: Task) -> dict[str, tuple[float, ...]]:
     """By field: the task's own limits and its alerts' thresholds, to draw on a plot."""
     bounds: list[tuple[str, Alert | Bounds]] = [*task.limits.items(), *((each.output, each) for each in task.alerts)]
-    found = defaultdict(set)
+    found: defaultdict[str, set[float]] = defaultdict(set)
     for name, each in bounds:
         found[name] |= {limit for limit in (each.above, each.below) if limit is not None and math.isfinite(limit)}
     return {name: tuple(sorted(limits)) for name, limits in found.items() if limits}

@@ -67,13 +67,13 @@ class Service:
             clock=self.clock,
             plan=ticker.plan,
             entries=ticker.board.entries(),
-            trails=ticker.trails,
+            past=ticker.past,
             links=ticker.links,
             skipped=ticker.skipped,
             tick_seconds=ticker.tick_seconds,
             reloads=self.reloads,
             reload_error=self.reload_error,
-            state_errors=ticker.journal.errors,
+            state_errors=ticker.journal.errors + ticker.past.errors,
             seconds_since_step=time.monotonic() - self.stepped,
         )
 
@@ -108,6 +108,7 @@ class Service:
                 finally:
                     notify("STOPPING=1")
                     await self._between_ticks(1)
+                    self.ticker.past.close(0.5)  # while the sinks can still take its last events
                     self.ticker.links.start()  # those that a reload has yet to start may hold results
                     await asyncio.sleep(0)
                     await self.ticker.links.stop(CLOSE_SECONDS)

@@ -15,12 +15,12 @@ from plantwatch.engine.log import LabResult, Samples
 from plantwatch.runtime.workers import Ended, Workers
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import SYNC_SECONDS, Journal
+from plantwatch.state.past.past import Past
 from plantwatch.state.recover import recover
 from plantwatch.state.revise import revise
 from plantwatch.values.clock import Clock
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND, NEVER, SECOND, format_duration
-from plantwatch.web.trails import Trails
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Ticker:
         """Carries on from the journal."""
         self.clock, self.journal = clock, journal
         self.board = Board(clock)
-        self.trails = Trails()
+        self.past = Past(journal.state_dir, clock, lambda events: self.links.announce(events))
         self.workers = Workers(self._finish)
         self.skipped: Counter[str] = Counter()
         about = "From a tick's close until a batch's results are with the sinks"
@@ -58,7 +58,8 @@ class Ticker:
         periods = {batch.period for batch in plan.batches}
         self._gather = min(GATHER * len(periods), MOST_GATHER, min(periods, default=0) // 4)
         self.workers.switch(plan.batches)
-        listeners: list[Listener] = [self.trails, *links.sinks.values()]
+        self.past.switch(self.engine.runners.values(), self.clock.now())
+        listeners: list[Listener] = [self.past, *links.sinks.values()]
         self.board.configure(self.engine.runners.values(), listeners, sent_before)  # frees the old rings
         self.journal.checkpoint(plan, self.engine, links.labs())
 
@@ -70,6 +71,7 @@ class Ticker:
         samples, labs = self.links.drain()
         self._step(now, samples, labs)
         self.board.expire()
+        self.past.step(now, self.links.outages())
 
     def next_step(self) -> int:
         """When the next tick closes. A step has a cost of its own, so those that close soon after are taken with it."""

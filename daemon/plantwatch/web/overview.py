@@ -10,8 +10,8 @@ from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
 from plantwatch.connectors.links import Links
 from plantwatch.engine.task import Batch
+from plantwatch.state.past.past import Past
 from plantwatch.values.clock import Clock
-from plantwatch.web.trails import Trails
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Overview:
     clock: Clock
     plan: Plan
     entries: Mapping[Batch, Entry]  # the latest results
-    trails: Trails
+    past: Past  # events and trends
     links: Links
     skipped: Mapping[str, int]  # ticks, by monitor
     tick_seconds: Histogram

@@ -3,28 +3,18 @@
 import contextlib
 import ipaddress
 from collections.abc import AsyncIterator
-from importlib.resources import files
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from plantwatch.values.errors import UserError, at
-from plantwatch.web.api import Query, status
+from plantwatch.values.errors import at
 from plantwatch.web.listener import Listener
 from plantwatch.web.metrics import render
 from plantwatch.web.overview import Daemon
+from plantwatch.web.routes import page_routes
 
 STALLED_SECONDS = 10
-PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/card.js": ("card.js", "text/javascript"),
-    "/plot.js": ("plot.js", "text/javascript"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
-}
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -54,7 +44,6 @@ def accepts(host: str, listen: str, bound: list[str]) -> bool:
 @contextlib.asynccontextmanager
 async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIterator[None]:
     """`place` is where the user wrote the address."""
-    contents = {path: (files("plantwatch.web") / "page" / name).read_bytes() for path, (name, _) in PAGE.items()}
 
     listener = Listener()
 
@@ -67,17 +56,6 @@ async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIt
         response = await handler(request)
         response.headers.update(HEADERS)
         return response
-
-    async def page(request: web.Request) -> web.Response:
-        return web.Response(body=contents[request.path], content_type=PAGE[request.path][1], charset="utf-8")
-
-    async def api(request: web.Request) -> web.Response:
-        try:
-            query = msgspec.convert(dict(request.query), Query, strict=False)
-        except (UserError, msgspec.ValidationError) as error:
-            return web.json_response({"error": str(error)}, status=400)
-        await daemon.give_way()
-        return web.Response(body=msgspec.json.encode(status(daemon.overview(), query)), content_type="application/json")
 
     async def metrics(request: web.Request) -> web.StreamResponse:
         return web.Response(body=render(daemon), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -93,7 +71,7 @@ async def serve(daemon: Daemon, address: tuple[str, int], place: str) -> AsyncIt
         return web.Response(text=text, status=503) if down else await health(request)
 
     app = web.Application(middlewares=[guard])
-    routes = dict.fromkeys(PAGE, page) | {"/api": api, "/metrics": metrics, "/healthz": health, "/readyz": ready}
+    routes = page_routes(daemon) | {"/metrics": metrics, "/healthz": health, "/readyz": ready}
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()

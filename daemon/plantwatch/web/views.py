@@ -7,13 +7,14 @@ from plantwatch.engine.alerts import limits_of
 from plantwatch.engine.fields import Field
 from plantwatch.engine.task import Task
 
-COMPANIONS = "_low", "_high", "_lab", "_raw", "_bias", "_error", "_held"
+COMPANIONS = "_low", "_high", "_lab", "_raw", "_bias", "_error", "_held", "_expected"
+LINES = "low", "high", "lab", "expected"  # the companions that are drawn
 
 
 @dataclass(frozen=True)
 class View:
     field: Field
-    lines: dict[str, str]  # "value", and any of "low", "high" and "lab" -> a field's name
+    lines: dict[str, str]  # "value", and any of LINES -> a field's name
     limits: tuple[float, ...]  # the monitor's own, and its alerts' thresholds
 
     @property
@@ -29,6 +30,6 @@ def views(task: Task) -> list[View]:
     found = []
     for name in dict.fromkeys([*task.leading, *fields]):
         if name in fields and name not in companions:
-            lines = {line: f"{name}_{line}" for line in ("low", "high", "lab") if f"{name}_{line}" in fields}
+            lines = {line: f"{name}_{line}" for line in LINES if f"{name}_{line}" in fields}
             found.append(View(fields[name], {"value": name} | lines, limits.get(name, ())))
     return found

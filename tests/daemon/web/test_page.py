@@ -7,16 +7,12 @@ import signal
 import threading
 from contextlib import contextmanager
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from plantwatch.engine.quality import Reason, verdict
-from plantwatch.engine.results import Results
-from plantwatch.runtime.setup import Setup
+from plantwatch.engine.quality import Reason
 from plantwatch.values.times import SECOND
 from plantwatch.web.server import accepts
-from plantwatch.web.trails import BUDGET, MOST_TICKS, Trails
 from plantwatch.web.why import why
 from tests.support import wait_for
 from tests.support.browser import card, open_page
@@ -79,7 +75,7 @@ def test_the_page_says_what_holds_and_never_keeps_a_stale_number(tmp_path, page)
             value = card(page, ODD).locator(".value")
             expect(value).to_have_text("2.5")
             expect(card(page, ODD).locator("path.line").first).to_have_attribute("d", re.compile("L"))
-            expect(page.locator("article").first.locator(".why")).to_have_text("<b>Too hot</b>")
+            expect(page.locator("article").first.locator(".alarm span")).to_have_text("<b>Too hot</b>")
             expect(page.locator("main img")).to_have_count(0)
             expect(card(page, "idle")).to_contain_text('Not running, going by "on"')
             expect(card(page, "broken")).to_contain_text('The reading of "a" is flagged bad')
@@ -130,12 +126,12 @@ def test_ten_thousand_assets_on_a_phone(tmp_path, page):
             expect(page.locator("article")).to_have_count(24)
             expect(page.locator("article .names").first).to_have_text("hot sum")
             page.screenshot(path=tmp_path / "phone.png")
-            page.get_by_role("button", name="Next").click()
-            expect(page.locator("#range")).to_contain_text("25\N{EN DASH}48 of 10,000")
+            page.get_by_role("link", name="Next").click()
+            expect(page.locator(".range")).to_contain_text("25\N{EN DASH}48 of 10,000")
             page.get_by_role("searchbox").fill("PUMP9876")
             expect(page.locator("article .names")).to_have_text(["pump9876 sum"])
             page.get_by_role("searchbox").fill("")
-            page.get_by_role("button", name="Good").click()
+            page.get_by_role("link", name="Data good").click()
             expect(page.locator("article .names")).to_have_text([f"{ODD} sum"])
             page.get_by_text("Details").click()
             with page.expect_response("**/api?*"):
@@ -170,28 +166,3 @@ def test_a_loopback_listener_answers_only_to_its_own_names(host, bound, answered
 def test_every_reason_has_words():
     for reason in list(Reason)[1:]:
         assert "{" not in why(reason, None) and why(reason, "{x}").endswith(".")
-
-
-def batches_of(folder, names):
-    (folder / "plant.toml").write_text(config(folder, "mqtt://127.0.0.1:1", names))
-    return Setup.load(folder / "plant.toml").plan().batches
-
-
-def test_a_trail_has_gaps_where_results_were_bad_or_missing_and_outlasts_a_reload(tmp_path):
-    # tick     old  1001  1002  1003  1004
-    # result   7    1     bad   .     4, late
-    trails, period = Trails(), SECOND // 4
-    trails.configure([batch := batches_of(tmp_path, ["x"])[0]])
-    for tick, value, reason in (1003 - MOST_TICKS, 7, 0), (1001, 1, 0), (1002, 2, Reason.STALE), (1004, 4, Reason.LATE):
-        values = {"now": np.array([[value]])}
-        trails.publish(Results(batch, np.array([tick * period]), verdict([[reason]]), np.ones((1, 1)), values))
-    trails.configure([batch := batches_of(tmp_path, ["x"])[0]])
-    quality, lines = trails.of[batch].read(0, 1004 * period)
-    np.testing.assert_equal(lines["value"][-5:], [np.nan, 1, np.nan, np.nan, 4])
-    assert quality[-5:].tolist() == [2, 0, 2, 2, 1]
-
-
-def test_a_large_fleet_keeps_shorter_trails(tmp_path):
-    trails = Trails()
-    trails.configure(batches := batches_of(tmp_path, [f"pump{n}" for n in range(10_000)]))
-    assert len(trails.of[batches[0]].read(0, 0)[0]) == BUDGET // (10_000 * 5) < MOST_TICKS

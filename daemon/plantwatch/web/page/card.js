@@ -1,39 +1,17 @@
-// One monitor of one asset. Text only ever enters the page as text nodes.
-import { colour, plot } from "./plot.js";
+// One monitor of one asset. Its badge is about the machine, and its foot about the data.
+import { element, keyed, link, set } from "./dom.js";
+import { legend, plotOf } from "./panels.js";
+import { axis } from "./plot.js";
+import { MINUTE, SECOND, SEVERITIES, amount, clockOf, duration, known, momentOf, number, unitOf } from "./words.js";
 
-export const STATES = {
-  alert: "Alert",
-  bad: "Blind",
-  uncertain: "Uncertain",
-  warming_up: "Warming up",
-  good: "Good",
-  stopped: "Stopped",
-};
+const FEWEST = 20; // ticks across a plot that has only begun
 
-export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.filter(Boolean));
-  return made;
-}
-
-function number(value) {
-  const size = Math.abs(value);
-  if (size && (size < 1e-4 || size >= 1e9)) return value.toExponential(2);
-  return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
-}
-
-function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size || seconds === size) ?? [1, "s"];
-  return `${Number((seconds / size).toFixed(seconds < 10 * size ? 1 : 0))} ${unit}`;
-}
-
-const pretty = (unit = "") => unit.replace(/^deg([CF])$/, "°$1").replace(/m2\b/, "m²").replace(/m3\b/, "m³").replace("*", "·");
-const known = (value) => value !== null && value !== undefined;
+export const keyOf = (monitor) => `${monitor.asset}/${monitor.monitor}`;
+const last = (value) => (Array.isArray(value) ? value.at(-1) : value);
 
 function text(value, unit) {
   if (!known(value) || value.length === 0) return "–";
-  if (typeof value === "number") return `${number(value)} ${pretty(unit)}`.trim();
+  if (typeof value === "number") return amount(value, unit);
   if (typeof value === "string") return value;
   if (!Array.isArray(value)) {
     const likeliest = Object.entries(value).sort((a, b) => b[1] - a[1]).slice(0, 3);
@@ -42,50 +20,87 @@ function text(value, unit) {
   return typeof value[0] === "string" ? value.join(", ") : `${text(value[0])} → ${text(value.at(-1), unit)}`;
 }
 
+// The forecast that reaches a limit first or, if none does, the range that does.
+function nearestLimit({ values, units }) {
+  for (const [end, verb] of [["_time_to_limit", "reaches"], ["_time_to_limit_low", "may reach"]]) {
+    const [first] = Object.keys(values).filter((key) => key.endsWith(end) && known(values[key])).sort((a, b) => values[a] - values[b]);
+    if (!first) continue;
+    const name = first.slice(0, -end.length);
+    const limit = values[`${name}_nearest_limit`];
+    const what = known(limit) ? `its limit of ${amount(limit, units[name])}` : "its limit";
+    return values[first] ? `${name} ${verb} ${what} in ${duration(values[first] * SECOND)}` : `${name} is past ${what}`;
+  }
+  return null;
+}
+
 // A few words to go with the leading value.
-function remarks({ values, plot: { kind, output, step } }) {
-  const last = (value) => (Array.isArray(value) ? value.at(-1) : value);
-  const [low, high, lab, limit] = ["low", "high", "lab", "time_to_limit"].map((end) => last(values[`${output}_${end}`]));
-  const confidence = values.confidence;
-  const heads = Object.keys(values).filter((name) => name !== output && `${name}_confidence` in values);
-  if (kind === "label" && heads.length) return heads.map((name) => `${name}: ${text(values[name])}`).join(" · ");
+function remarks(monitor, now) {
+  const { values, labels, plot: { kind, output, step, lines } } = monitor;
+  const [low, high, lab] = ["low", "high", "lab"].map((end) => last(values[`${output}_${end}`]));
+  const present = lines.measured?.at(-1);
+  const others = Object.keys(labels).filter((name) => name !== output && known(values[name]));
   return [
-    kind === "forecast" ? `${output} in ${duration(values[output].length * step)}` : kind === "number" && output,
-    known(low) && known(high) && `${number(low)} to ${number(high)}`,
+    kind === "forecast" ? `${output} in ${duration(values[output].length * step * SECOND)}` : kind === "number" && output,
+    known(present) && `now ${number(present)}`,
+    known(low) && known(high) && `likely ${number(low)} to ${number(high)}`,
     known(lab) && `lab ${number(lab)}`,
-    known(limit) && (limit ? `limit in ${duration(limit)}` : "at its limit"),
-    kind === "label" && known(confidence) && `confidence ${Math.floor(confidence * 100)}%`,
-    kind === "label" && known(values.deviation) && `deviation ${values.deviation.toFixed(1)} in ${values.furthest}`,
-    known(values.days_to_cleaning) && `cleaning in ${Math.round(values.days_to_cleaning)} d`,
+    labels[output] && `since ${clockOf(labels[output], now)}`,
+    kind === "label" && known(values.confidence) && `confidence ${Math.floor(values.confidence * 100)}%`,
+    kind === "label" && known(values.deviation) && `deviation ${values.deviation.toFixed(1)}`,
+    ...others.map((name) => (name === "label" ? values[name] : `${name}: ${values[name]}`)),
+    known(values.days_to_cleaning) && output !== "days_to_cleaning" && `cleaning in ${Math.round(values.days_to_cleaning)} d`,
   ].filter(Boolean).join(" · ");
 }
 
-function reading(monitor) {
+function reading(monitor, now) {
   const { kind, output } = monitor.plot;
   if (monitor.quality === "bad") {
-    const note = monitor.state === "warming_up" ? `${Math.floor(monitor.progress * 100)}% of its window` : "no value";
+    const since = monitor.bad_since ? ` since ${clockOf(monitor.bad_since, now)}` : "";
+    const note = monitor.reason === "warming_up" ? `${Math.floor(monitor.progress * 100)}% of its window` : `no value${since}`;
     return [element("p", "value none", "–"), element("p", "remarks", note)];
   }
-  const value = kind === "forecast" ? monitor.values[output].at(-1) : monitor.values[output];
+  const prefix = kind === "label" && output !== "label" ? `${output}: ` : "";
   return [
-    element("p", `value ${kind}`, kind === "label" && output !== "label" && `${output}: `, text(value), element("small", "", pretty(monitor.units[output]))),
-    element("p", "remarks", remarks(monitor)),
+    element("p", `value ${kind}`, prefix + text(last(monitor.values[output])), element("small", "", unitOf(monitor.units[output]))),
+    element("p", "remarks", remarks(monitor, now)),
   ];
 }
 
 function figure(monitor) {
   if (monitor.state === "warming_up") {
-    return element("figure", "waiting", Object.assign(element("progress", ""), { value: monitor.progress, ariaLabel: "Warm-up" }));
+    return element("figure", "waiting", set(element("progress"), { value: monitor.progress, "aria-label": "Warm-up" }));
   }
-  const { kind, step, limits, lines, labels } = monitor.plot;
-  if (!lines.value?.some(known)) return "";
-  const { picture, before, after, range } = plot(monitor.plot);
-  const seen = kind === "label" ? [...new Set(lines.value.filter((each) => known(each) && each >= 0))].slice(-3) : [];
-  const key = seen.map((each) => element("span", `key ${colour(each)}`, labels[each]));
-  const scale = range && `${[...new Set(range.map(number))].join(" to ")}${limits.length ? ` · limit ${limits.map(number).join(", ")}` : ""}`;
-  const ends = [before ? `−${duration(before * step)}` : "now", after ? `+${duration(after * step)}` : "now"];
-  const caption = [[ends[0]], [scale, ...key], [ends[1]]].map((parts) => element("span", "", ...parts));
-  return element("figure", "", picture, element("figcaption", "", ...caption));
+  const { kind, output, limits, labels, quality } = monitor.plot;
+  if (!monitor.plot.lines.value?.some(known)) return null;
+  const [time, step] = [Date.parse(monitor.time), monitor.plot.step * SECOND];
+  const points = (name, values) => {
+    const start = kind === "forecast" && name !== "measured" ? time + step : time - (values.length - 1) * step;
+    return values.map((value, index) => ({ first: start + index * step, last: start + index * step, low: value, high: value, quality: quality?.[index] })).filter((each) => known(each.low));
+  };
+  const lines = Object.fromEntries(Object.entries(monitor.plot.lines).map(([name, values]) => [name, points(name, values)]));
+  const present = lines.measured?.at(-1);
+  if (present?.last === time) for (const name of ["value", "low", "high"]) lines[name]?.unshift(present);
+  lines.doubt = lines.value.filter((each) => each.quality === 1);
+  const span =
+    kind === "forecast"
+      ? { from: lines.measured?.[0]?.first ?? time, until: lines.value.at(-1).last, now: time }
+      : { from: Math.min(lines.value[0].first, time - FEWEST * step), until: kind === "label" ? time + step : time };
+  const panel = { name: output, role: "output", labels, limits, step, lines };
+  return element("figure", kind === "label" ? "labels" : "numbers", plotOf(panel, span), axis(span, 3.5), element("figcaption", "", legend(panel)));
+}
+
+function signals(monitor) {
+  const rows = monitor.signals.map(({ name, unit, value, expected, was }) => {
+    const against = known(expected) ? `expected ${number(expected)}` : known(was) && `was ${number(was)}`;
+    return element("li", "", element("span", "", name), element("span", "", text(value, unit), element("small", "", against)));
+  });
+  return rows.length > 0 && set(element("ul", "signals", rows), { "aria-label": "Driving signals" });
+}
+
+function alertLine(alert, now) {
+  const words = [element("span", "", alert.summary ?? alert.test), element("small", "", `since ${clockOf(alert.since, now)}`)];
+  const className = `alarm ${alert.severity}`;
+  return alert.event ? link(className, { event: alert.event }, words) : element("p", className, words);
 }
 
 function facts(monitor) {
@@ -93,34 +108,48 @@ function facts(monitor) {
   return [
     ...Object.entries(values).map(([name, value]) => [name, text(value, units[name])]),
     ["quality", [monitor.quality, monitor.reason].filter(Boolean).join(", ")],
-    ["tick", time ? new Date(time).toLocaleString() : "none yet"],
+    ["tick", time ? momentOf(time) : "none yet"],
     ...(drift ? [["drift", `${drift.distance} σ, in ${drift.input}`]] : []),
     ["model", monitor.model === monitor.kind ? monitor.kind : `${monitor.kind} ${monitor.model}`],
-  ].flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
+  ].map(([name, value]) => [element("dt", "", name), element("dd", "", value)]).flat();
 }
 
-// A slow monitor's result is good for a long time, so it says how old it is.
-function asOf({ time, plot: { step } }) {
-  const style = { timeStyle: "short", dateStyle: step >= 86400 ? "short" : undefined };
-  return time && step > 60 && `as of ${new Date(time).toLocaleString([], style)}`;
+// No state of a machine is green: all that we know is that no alert fires.
+function health(monitor, lapsed) {
+  const [worst] = monitor.alerts;
+  if (lapsed) return ["quiet", "Unknown"];
+  if (worst) return [worst.severity, SEVERITIES[worst.severity]];
+  if (monitor.state === "stopped") return ["quiet", "Stopped"];
+  if (monitor.quality === "bad") return ["quiet", "Unknown"];
+  if (monitor.reason === "no_baseline") return ["quiet", "Cannot alarm"];
+  return ["quiet", monitor.has_alerts ? "No alert" : "No alerts set"];
+}
+
+function dataQuality({ quality, reason, time, plot }, now) {
+  const special = { warming_up: ["warming_up", "Warming up"], not_applicable: ["stopped", "Not running"] }[reason];
+  const [className, words] = special ?? [quality, quality === "bad" ? "No data: blind" : `Data ${quality}`];
+  const old = time && plot.step * SECOND > MINUTE; // a slow monitor's result is good for a long time
+  return element("span", `data ${className}`, words + (old ? `, as of ${clockOf(time, now)}` : ""));
 }
 
 // A lapsed card is one whose result has run out with no newer one heard. It keeps its names and nothing else.
-export function card(monitor, lapsed) {
-  const doubt = monitor.state === "alert" && monitor.quality === "uncertain" ? ", uncertain" : "";
-  const badge = element("span", "badge", element("i", "dot"), lapsed ? "Unknown" : STATES[monitor.state] + doubt);
-  const head = element("h2", "", element("span", "names", element("b", "", monitor.asset), " ", monitor.monitor), badge);
+export function card(monitor, lapsed, now) {
+  const [severity, words] = health(monitor, lapsed);
+  const names = link("names", { asset: monitor.asset }, element("b", "", monitor.asset), ` ${monitor.monitor}`);
+  const head = element("h2", "", names, element("span", `badge ${severity}`, words));
+  const limit = !lapsed && nearestLimit(monitor);
   const body = lapsed
     ? [element("p", "value none", "–"), element("p", "remarks", "no fresh result")]
     : [
-        ...reading(monitor),
+        ...reading(monitor, now),
         figure(monitor),
-        ...monitor.alerts.map((alert) => element("p", "why alert", alert.summary ?? alert.test)),
-        monitor.why && element("p", `why ${monitor.quality === "uncertain" ? "uncertain" : ""}`, monitor.why),
+        limit && element("p", "near", limit),
+        signals(monitor),
+        ...monitor.alerts.map((alert) => alertLine(alert, now)),
+        monitor.why && element("p", `why ${monitor.quality === "uncertain" ? "uncertain" : "plain"}`, monitor.why),
       ];
-  const summary = element("summary", "", element("span", "", "Details"), element("time", "", !lapsed && asOf(monitor)));
-  const more = element("details", "", summary, element("dl", "", ...(lapsed ? [] : facts(monitor))));
-  const made = element("article", lapsed ? "lapsed" : monitor.state, element("div", "", head, ...body), more);
-  made.dataset.key = `${monitor.asset}/${monitor.monitor}`;
-  return made;
+  const summary = element("summary", "", element("span", "", "Details"), !lapsed && dataQuality(monitor, now));
+  const more = element("details", "", summary, element("dl", "", lapsed ? [] : facts(monitor)));
+  const className = lapsed ? "card lapsed" : `card ${monitor.state} ${severity} is-${monitor.quality}`;
+  return keyed(keyOf(monitor), element("article", className, element("div", "", head, body), more));
 }

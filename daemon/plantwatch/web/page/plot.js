@@ -1,75 +1,115 @@
-// Small plots as SVG. A missing tick is a gap: nothing is drawn across it.
-const [WIDTH, HEIGHT, MARGIN] = [300, 64, 4];
-const FEWEST = 20; // ticks across a plot that has only begun
+// One plot as SVG. A point is {first, last, low, high}: one tick, or the extremes of several. Nothing is drawn across a gap.
+import { shape } from "./dom.js";
+import { DAY, HOUR, MINUTE, SECOND, dateOf, known, minuteOf, number, secondOf } from "./words.js";
 
-export const colour = (label) => `c${label % 16}`;
+const [WIDTH, HEIGHT, MARGIN] = [1000, 100, 6];
+const STEPS = [
+  ...[1, 5, 10, 30].map((n) => n * SECOND),
+  ...[1, 2, 5, 10, 15, 30].map((n) => n * MINUTE),
+  ...[1, 2, 3, 6, 12].map((n) => n * HOUR),
+  ...[1, 2, 7, 14, 30, 90].map((n) => n * DAY),
+];
 
-function shape(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
-}
+export const share = (time, span) => (time - span.from) / (span.until - span.from);
+const percent = (part) => `${(100 * part).toFixed(2)}%`;
+const xOf = (time, span) => (WIDTH * Math.min(Math.max(share(time, span), 0), 1)).toFixed(1);
+const stretched = (...children) => shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" }, ...children);
 
-// The [start, end) of each stretch over which `key` stays the same and is not null.
-function runs(length, key) {
-  const found = [];
-  for (let index = 0; index < length; index++) {
-    if (key(index) === null) continue;
-    if (index && key(index - 1) === key(index)) found.at(-1)[1]++;
-    else found.push([index, index + 1]);
+export const colourOf = (panel, label) => (panel.role === "quality" ? `q${label}` : `c${label % 16}`);
+
+// The stretches of points between which no tick is missing.
+function runsOf(points, step) {
+  const runs = [];
+  for (const point of points) {
+    const before = runs.at(-1)?.at(-1);
+    if (before && point.first - before.last <= 1.5 * step) runs.at(-1).push(point);
+    else runs.push([point]);
   }
-  return found;
+  return runs;
 }
 
-function timeline(values, quality) {
-  const width = WIDTH / values.length;
-  const key = (index) => (values[index] === null || values[index] < 0 ? null : `${colour(values[index])} q${quality[index]} l${values[index]}`);
-  const bar = (start, end, name) => shape("rect", { class: name, x: start * width, width: (end - start) * width, y: 18, height: 36 });
-  return [bar(0, values.length, "track"), ...runs(values.length, key).map(([start, end]) => bar(start, end, `span ${key(start)}`))];
+// `marks` are the events to shade: each {from, until, name}.
+function shades(marks, span) {
+  return marks.map(({ from, until, name }) => {
+    const [left, right] = [xOf(from, span), xOf(until, span)];
+    return shape("path", { class: `mark ${name}`, d: `M${left},0H${right}V${HEIGHT}H${left}Z` });
+  });
 }
 
-function curves(lines, quality, limits, now) {
-  const length = lines.value.length;
-  const numbers = Object.values(lines).flat().filter((each) => each !== null);
-  const range = [Math.min(...numbers), Math.max(...numbers)];
-  const spread = range[1] - range[0] || Infinity;
-  const near = limits.filter((each) => each > range[0] - 2 * spread && each < range[1] + 2 * spread); // or the curve would be flat
-  const [bottom, top] = [Math.min(range[0], ...near), Math.max(range[1], ...near)];
-  const x = (index) => ((WIDTH * index) / Math.max(length - 1, 1)).toFixed(1);
-  const y = (value) => (HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * (top > bottom ? (value - bottom) / (top - bottom) : 0.5)).toFixed(1);
-  const points = (line, start, end) => line.slice(start, end).map((value, index) => `${x(start + index)},${y(value)}`);
-  const stretches = (line) => (line ? runs(line.length, (index) => (line[index] === null ? null : true)) : []);
-  const path = (name, parts) => shape("path", { class: name, d: parts.join("") });
-  const stroke = (name, line) => path(name, stretches(line).map((run) => `M${points(line, ...run).join("L")}h0`));
-  const band = stretches(lines.high && lines.low).map((run) => `M${[...points(lines.low, ...run), ...points(lines.high, ...run).reverse()].join("L")}Z`);
-  const drawn = [
-    path("band", band),
-    path("limit", near.map((limit) => `M0,${y(limit)}H${WIDTH}`)),
-    path("now", now ? [`M${x(now)},0V${HEIGHT}`] : []),
-    stroke("lab", lines.lab),
-    stroke("measured", lines.measured),
-    stroke("line", lines.value),
-    stroke("line doubt", quality && lines.value.map((value, index) => (quality[index] === 1 ? value : null))),
-    stroke("tip", quality && lines.value.map((value, index) => (index === length - 1 ? value : null))),
-  ];
-  return { drawn, range };
+function picture(panel, ...children) {
+  const pointer = shape("line", { class: "pointer", y2: "100%", x1: "-100%", x2: "-100%" });
+  return shape("svg", { class: "plot", role: "img", "aria-label": `Plot of ${panel.name}` }, ...children, pointer);
 }
 
-// Gives the picture, the ticks that it shows before and after now, and the least and greatest number in it.
-export function plot({ kind, output, lines, quality, limits }) {
-  const picture = shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": `Plot of ${output}` });
-  const changed = (change) => Object.fromEntries(Object.entries(lines).map(([name, line]) => [name, change(line, name)]));
-  let [before, after] = [0, 0];
-  if (kind === "forecast") {
-    const past = lines.measured?.length ? lines.measured : [null];
-    [before, after] = [past.length - 1, lines.value.length];
-    lines = changed((line, name) => (name === "measured" ? line : [...Array(before).fill(null), past.at(-1), ...line]));
-  } else {
-    const start = Math.max(Math.min(lines.value.findIndex((each) => each !== null), quality.length - FEWEST), 0);
-    [lines, quality] = [changed((line) => line.slice(start)), quality.slice(start)];
-    before = quality.length - 1;
+// A bar for each stretch of one label. Where a point had several, the two extremes share its height.
+export function labelPlot(panel, span, marks) {
+  const paths = new Map();
+  const bar = (label, from, until, top, bottom) => {
+    const [left, right] = [xOf(from, span), xOf(until, span)];
+    paths.set(label, `${paths.get(label) ?? ""}M${left},${top}H${right}V${bottom}H${left}Z`);
+  };
+  for (const { first, last, low, high } of panel.lines.value) {
+    if (low >= 0) bar(low, first, last + panel.step, low === high ? 12 : 50, 88);
+    if (high > low) bar(high, first, last + panel.step, 12, 50);
   }
-  const { drawn, range } = kind === "label" ? { drawn: timeline(lines.value, quality) } : curves(lines, quality, limits, after && before);
-  picture.append(...drawn);
-  return { picture, before, after, range };
+  const bars = [...paths].map(([label, d]) => shape("path", { class: `bar ${colourOf(panel, label)}`, d }));
+  const track = shape("rect", { class: "track", y: 12, width: WIDTH, height: 76 });
+  const doubt = (panel.lines.doubt ?? []).map((each) => `M${xOf(each.first, span)},88H${xOf(each.last + panel.step, span)}v12H${xOf(each.first, span)}Z`);
+  return picture(panel, stretched(shades(marks, span), track, bars, shape("path", { class: "bar q1", d: doubt.join("") })));
+}
+
+function scaleOf(panel) {
+  const points = Object.values(panel.lines).flat();
+  const least = points.reduce((found, each) => Math.min(found, each.low), Infinity);
+  const most = points.reduce((found, each) => Math.max(found, each.high), -Infinity);
+  const reach = 3 * (most - least) || Infinity; // a limit that is further off would make the curve flat
+  const limits = panel.limits.filter((each) => each > least - reach && each < most + reach);
+  const [bottom, top] = [Math.min(least, ...limits), Math.max(most, ...limits)];
+  const y = (value) => HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * (top > bottom ? (value - bottom) / (top - bottom) : 0.5);
+  return { bottom, top, limits, y };
+}
+
+export function numberPlot(panel, span, marks) {
+  if (!Object.values(panel.lines).some((points) => points.length)) {
+    return picture(panel, stretched(shades(marks, span)), shape("text", { class: "nothing", x: "50%", y: "55%" }, "no values"));
+  }
+  const { bottom, top, limits, y } = scaleOf(panel);
+  const edge = (run, side) => run.flatMap((each) => [...new Set([each.first, each.last])].map((time) => `${xOf(time, span)},${y(each[side]).toFixed(1)}`));
+  const outline = (upper, lower) => `M${[...edge(upper, "high"), ...edge(lower, "low").reverse()].join("L")}h0Z`;
+  const runs = (name) => runsOf(panel.lines[name] ?? [], panel.step);
+  const path = (name, parts) => parts.length > 0 && shape("path", { class: name, d: parts.join("") });
+  const trace = (run) => (run.every((each) => each.low === each.high) ? `M${edge(run, "low").join("L")}h0` : outline(run, run));
+  const line = (name, className = name) => path(className, runs(name).map((run) => outline(run, run)));
+  const floors = runs("low");
+  const drawn = stretched(
+    shades(marks, span),
+    path("band", runs("high").map((run, index) => outline(run, floors[index] ?? run))),
+    path("limit", limits.map((limit) => `M0,${y(limit)}H${WIDTH}`)),
+    path("now", known(span.now) ? [`M${xOf(span.now, span)},0V${HEIGHT}`] : []),
+    path("lab", runs("lab").map(trace)),
+    line("expected"),
+    line("measured"),
+    line("value", "line"),
+    line("doubt"),
+    path("samples", (panel.lines.samples ?? []).map((each) => trace([each]))),
+  );
+  const fineness = Math.max(Math.abs(top), Math.abs(bottom)) / (top - bottom || Infinity);
+  const digits = Math.min(Math.max(Math.floor(Math.log10(fineness)) + 3, 3), 7); // enough to tell the two apart
+  const scale = [...new Set([top, bottom])].map((value) => shape("text", { class: "scale", x: -5, y: percent(y(value) / HEIGHT) }, number(value, digits)));
+  return picture(panel, drawn, scale);
+}
+
+// Round clock times along a span, up to about `most` of them.
+export function axis(span, most) {
+  const step = STEPS.find((each) => (span.until - span.from) / each <= most) ?? STEPS.at(-1);
+  const offset = (time) => new Date(time).getTimezoneOffset() * MINUTE;
+  const ticks = [];
+  for (let local = Math.ceil((span.from - offset(span.from)) / step) * step; local + offset(local) <= span.until; local += step) {
+    const time = local + offset(local + offset(local));
+    const text = local % DAY === 0 ? dateOf(time) : step < MINUTE ? secondOf(time) : minuteOf(time);
+    const part = share(time, span);
+    const anchor = part > 1 - 0.3 / most ? "end" : part < 0.3 / most ? "start" : "middle";
+    ticks.push(shape("line", { x1: percent(part), x2: percent(part), y2: 4 }), shape("text", { x: percent(part), y: 15, "text-anchor": anchor }, text));
+  }
+  return shape("svg", { class: "axis", "aria-hidden": true }, ticks);
 }

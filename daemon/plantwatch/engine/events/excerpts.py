@@ -1,0 +1,85 @@
+"""The inputs and results around an alert or a change of label, tick by tick."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from plantwatch.engine.alerts import limits_of
+from plantwatch.engine.events.event import Event
+from plantwatch.engine.trends import Column, Recent, Trend, join_trends
+
+BEFORE, AFTER = 180, 120  # ticks
+RING = 300  # ticks, enough for those before and a piece of a block
+STRIDE = 30  # ticks, at most, between the pieces that follow the start
+MOST_FOLLOWED = 100  # events at a time, in one batch
+
+
+class Excerpt(msgspec.Struct, frozen=True):
+    """One piece. It explains itself, since it may outlive its monitor."""
+
+    event: str  # the id
+    period: int
+    columns: Sequence[Column]
+    limits: dict[str, tuple[float, ...]]
+    times: bytes  # little-endian int64 [ticks]
+    numbers: bytes  # little-endian float32 [ticks, columns]
+
+    def trend(self) -> Trend:
+        times = np.frombuffer(self.times, "<i8")
+        numbers = np.frombuffer(self.numbers, "<f4").reshape(len(times), len(self.columns))
+        return Trend(self.columns, times, times, numbers, numbers)
+
+
+def join_excerpts(pieces: Sequence[Excerpt]) -> Trend:
+    return join_trends((each.trend() for each in pieces), pieces[0].columns)
+
+
+@dataclass
+class _Followed:
+    event: Event
+    asset: int
+    taken: int  # up to this time
+
+
+class Cutter:
+    """Cuts excerpts out of a batch's ring before they are overwritten."""
+
+    def __init__(self, recent: Recent) -> None:
+        self._recent, self._period = recent, int(recent.batch.period)
+        self.piece_ticks = len(recent.times) // 3  # the most that may be put in the ring between two cuts
+        self.width = len(recent.columns)
+        self.followed: list[_Followed] = []
+
+    def follow(self, event: Event, taken: int | None = None) -> None:
+        asset = self._recent.batch.assets.index(str(event.asset))
+        self.followed.append(_Followed(event, asset, taken or event.start - (BEFORE + 1) * self._period))
+
+    def cut(self, *, everything: bool = False) -> Iterator[Excerpt]:
+        """What is due. All up to an event's start is due at once, so that a crash cannot lose it."""
+        newest, stride = self._recent.newest, min(STRIDE, self.piece_ticks) * self._period
+        for each in self.followed:
+            start, end = each.event.start, self._end(each)
+            due = everything or each.taken < start or newest >= min(each.taken + stride, end)
+            if due and newest >= start and newest > each.taken:
+                yield self._piece(each, end)
+                each.taken = newest
+        self.followed = [each for each in self.followed if each.taken < self._end(each)]
+
+    def uncut(self, event: str) -> list[Excerpt]:
+        """What the ring holds of an event beyond its last piece."""
+        return [self._piece(each, self._end(each)) for each in self.followed if each.event.id == event]
+
+    def _end(self, followed: _Followed) -> int:
+        return followed.event.start + AFTER * self._period
+
+    def _piece(self, followed: _Followed, end: int) -> Excerpt:
+        trend = self._recent.trend(followed.asset).between(followed.taken + 1, end)
+        limits = limits_of(self._recent.batch.task_of(followed.asset))
+        times, numbers = trend.first.astype("<i8").tobytes(), trend.low.astype("<f4").tobytes()
+        return Excerpt(followed.event.id, self._period, trend.columns, limits, times, numbers)
+
+
+def wants_excerpt(event: Event) -> bool:
+    return event.kind in ("alert", "label")
