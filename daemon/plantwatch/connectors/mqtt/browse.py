@@ -3,6 +3,7 @@
 import asyncio
 import math
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC
 from itertools import dropwhile, islice
@@ -17,7 +18,7 @@ from plantwatch.connectors.mqtt.connection import Connection
 from plantwatch.connectors.mqtt.documents import parse_values
 from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.payloads.gateways import Role, known
-from plantwatch.connectors.mqtt.payloads.survey import survey
+from plantwatch.connectors.mqtt.payloads.survey import survey, with_device
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.mqtt.source import MqttSettings, readers_of
@@ -57,11 +58,14 @@ async def browse_broker(
         await asyncio.wait([running])
     lines = [f"# {note}" for note in listener.notes]
     taken: set[str] = set()
+    publishers = {(keys.get("topic"), keys.get("device")) for keys in map(dict, listener.tags)}
+    devices = Counter(topic for topic, _ in publishers)
     for address, value in sorted(listener.tags.items()):
         keys = dict(address) | ({"encoding": "hex"} if address in listener.hex else {})
-        lines.append(
-            signal_line(_label(keys), {"source": "sparkplug" if "metric" in keys else source} | keys, value, taken)
-        )
+        if devices[keys.get("topic")] == 1:  # so that the line outlasts a change of the device
+            keys.pop("device", None)
+        keys = {"source": "sparkplug" if "metric" in keys else source} | with_device(keys)
+        lines.append(signal_line(_label(keys), keys, value, taken))
     return lines or [f'# Nothing with a number in it was heard on "{topic}" in {seconds:g} s']
 
 
@@ -127,7 +131,7 @@ def _readings(document: Any, addresses: list[dict[str, str]]) -> list[str]:
     def add(indexes: "array[int]", packed: bytes, _time: int, _status: int) -> None:
         values.update(zip(indexes, array("d", packed), strict=True))
 
-    bindings = [Binding("", "", convert(keys, Signal)) for keys in addresses]
+    bindings = [Binding("", "", convert(with_device(keys), Signal)) for keys in addresses]
     for reader in readers_of(settings, list(enumerate(bindings)), inbox, UTC):
         try:
             reader.read(document, "", add)

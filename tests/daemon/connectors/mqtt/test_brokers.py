@@ -5,10 +5,13 @@ import shutil
 import ssl
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from plantwatch.connectors.link import Link
 from plantwatch.connectors.mqtt import backfill
+from plantwatch.connectors.mqtt.session import Session
 from plantwatch.connectors.mqtt.settings import publishing_rate
 from plantwatch.connectors.sink import SinkSettings
 from plantwatch.state.outbox import Outbox, report_stranded
@@ -125,6 +128,12 @@ async def test_a_session_that_the_broker_lost_is_reported_across_our_restarts(tm
     assert [await lost(), await lost()] == [0, 0]
     broker.restart()
     assert [await lost(), await lost()] == [1, 0]
+
+
+def test_a_session_that_is_granted_for_less_than_we_ask_is_reported(tmp_path, caplog):
+    session = Session(["lab"], "mqtt://host", Link("source lab"), tmp_path)
+    session.resume("edge", False, SimpleNamespace(SessionExpiryInterval=8 * 3600))
+    assert "for only 8h" in caplog.text
 
 
 async def test_a_ca_without_key_usage_works_where_python_is_strict(tmp_path, monkeypatch):

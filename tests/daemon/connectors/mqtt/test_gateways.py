@@ -104,6 +104,30 @@ def test_the_lines_of_browse_give_each_value_with_its_time_and_no_good_one_at_a_
         assert payloads.states(gateway(True)) == healthy and not payloads.inbox.problems
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda device, value: {"node": device, "tags": [{"name": "Flow", "value": value}]},
+        lambda device, value: {"node": device, "values": {"Flow": value}, "errors": {}},
+        lambda device, value: {"deviceId": device, "flow": value},
+        lambda device, value: [{"deviceId": device, "flow": value}],
+        lambda device, value: {"deviceId": device, "tagName": "Flow", "value": value},
+        lambda device, value: {"deviceId": device, "readings": [{"flow": value, "ts": MS}]},
+        lambda device, value: {"PublisherId": device, "Messages": [{"DataSetWriterId": 1, "Payload": {"F": value}}]},
+    ],
+)
+async def test_devices_that_share_a_topic_are_kept_apart(broker, message):
+    settings = BrokerSourceSettings(kind="mqtt", url=broker.url)
+    browsing = asyncio.create_task(browse_broker(settings, seconds=0.3))
+    while not browsing.done():
+        broker.publish("all", message("a", 1))
+        broker.publish("all", message("b", 2))
+        await asyncio.sleep(0.02)
+    payloads = Payloads(*tomllib.loads("\n".join(browsing.result())).values())
+    assert [payloads.states(message("a", 1)), payloads.states(message("b", 2))] == [[1, None], [None, 2]]
+    assert payloads.states({"node": "b", "error": "timeout"}) == [None, "bad"]
+
+
 SAID = {
     "bad": [
         *({"q": False}, {"Quality": "Bad"}, {"QUALITY": 24}, {"quality_code": -2147483132}, {"qc": 0}, {"qx": 0x1000}),
@@ -113,7 +137,8 @@ SAID = {
         *({"flow_quality": "bad"}, {"flowError": 1}, {"quality": {"flow": "bad", "level": "good"}}),
         *({"meta": {"quality": "bad"}}, {"status": {"online": False}}, {"quality": {"validity": "invalid"}}),
         *({"time": "1601-01-01T00:00:00Z"}, {"Time": 0}, {"ts": 86_000}, {"timestamp": "1970-01-01T00:00:05Z"}),
-        *({"quality": 1}, {"q": "so-so"}, {"error": 0.25}),
+        *({"quality": 1}, {"q": "so-so"}, {"error": 0.25}, {"fault": "active"}, {"online": "off"}),
+        {"DataSetWriterId": 1, "Status": 0x8031},
     ],
     "uncertain": [{"qc": 1}, {"qx": 0x44}, {"quality": 1073742085}, {"StatusCode": 0x40900000}, {"status": 3}],
     1.5: [
@@ -121,7 +146,7 @@ SAID = {
         *({"StatusCode": {"Code": 0, "Symbol": "Good"}}, {"status": "Running"}, {"state": "heating"}, {"state": 3}),
         *({"error": None}, {"error": 0}, {"error": "No error"}, {"errors": {"level": 1}}, {"code": "event"}),
         *({"t": 21.5}, {"date": "2020-01-01"}, {"flow_time": 12}, {"level_quality": "bad"}, {"time": None}),
-        *({"quality": {"level": "bad"}}, {"status": {"battery": 3}}),
+        *({"quality": {"level": "bad"}}, {"status": {"battery": 3}}, {"DataSetWriterId": 1, "Status": 0}),
     ],
 }
 

@@ -99,9 +99,8 @@ class RecordReader:
         if dict in map(type, sent):
             return None
         try:
-            return layout.pack(
-                *[self._decoder(place).read(each) for place, each in zip(layout.places, sent, strict=True)]
-            )
+            pairs = zip(layout.places, sent, strict=True)
+            return layout.pack(*[self._decoder(place).read(each) for place, each in pairs])
         except HexSeen:
             return None
 

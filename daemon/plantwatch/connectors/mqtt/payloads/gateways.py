@@ -16,6 +16,7 @@ class Role(Enum):
     VALUE = auto()
     TAG = auto()  # names what a record is of
     LOOSE_TAG = auto()  # the same, but outside a record it may as well number the message
+    DEVICE = auto()  # names one of the publishers that share a topic
     RECORDS = auto()  # holds records, or an object that does
     UNIT = auto()
     HEX = auto()  # the end of a key whose value is in hexadecimal
@@ -46,6 +47,7 @@ GATEWAYS: dict[str, dict[Role, str]] = {
     "Scripts, Node-RED and templates": {
         Role.VALUE: "value val",
         Role.TAG: "tag tagName",
+        Role.DEVICE: "deviceId device deviceName sensorId sensor machineId machine assetId asset serialNumber",
         Role.RECORDS: "records items readings measurements datapoints sensors data payload",
         Role.UNIT: "unit units uom engUnit",
         Role.HEADER: "meta metadata header properties",
@@ -54,7 +56,7 @@ GATEWAYS: dict[str, dict[Role, str]] = {
         Role.RELAY_TIME: "createdAt publishedAt sentAt",
         Role.QUALITY: "quality qual qlty qualities dataQuality valueQuality tagQuality opcQuality qualityFlag",
         Role.STATUS: "status sensorStatus valueStatus dataStatus tagStatus qualityStatus",
-        Role.STATE: "state health result connection connectionStatus commStatus deviceStatus availability",
+        Role.STATE: "state health connection connectionStatus commStatus deviceStatus availability",
         Role.GOOD_IF: "valid validity good isGood ok isOk online isOnline connected isConnected healthy available",
         Role.BAD_IF: "bad isBad invalid isInvalid stale isStale outdated expired offline timedOut failed fault faulty "
         "sensorFault isError hasError",
@@ -64,16 +66,18 @@ GATEWAYS: dict[str, dict[Role, str]] = {
     "OPC UA PubSub JSON, OPC Publisher": {
         Role.VALUE: "Value Body",
         Role.TAG: "NodeId DataSetWriterId DataSetWriterName",
+        Role.DEVICE: "PublisherId",
         Role.RECORDS: "Messages",
         Role.TIME: "SourceTimestamp SourceTime",
         Role.RELAY_TIME: "ServerTimestamp",
         Role.STATUS: "Status",
         Role.OPC_UA: "StatusCode",
-        Role.CLUTTER: "MessageId PublisherId SequenceNumber MetaDataVersion MinorVersion SourcePicoseconds "
+        Role.CLUTTER: "MessageId SequenceNumber MetaDataVersion MinorVersion SourcePicoseconds "
         "ServerPicoseconds UaType",
     },
     "Neuron": {
         Role.LOOSE_TAG: "name DisplayName",
+        Role.DEVICE: "node",
         Role.RECORDS: "tags",
         Role.ERROR: "error errors",
         Role.CLUTTER: "metas",
@@ -113,14 +117,17 @@ GATEWAYS: dict[str, dict[Role, str]] = {
     },
 }
 
-# What a status may say, beyond the quality words of `values.quality`. Both are matched against `plain` text.
+OPC_UA_KEYS = {"datasetwriterid", "sourcetimestamp"}  # beside one of these, a `Status` is a StatusCode
+
+# What a payload may say, beyond the quality words of `values.quality`. These are matched against `plain` text.
 FAULT_WORDS = re.compile(
     r".*(error|fault|fail|timeout|timedout|offline|stale|disconnect|unreachable|unavailable|lost|broken|invalid).*"
     r"|err|nok|down|dead|old|outdated|expired|outofservice|(not?|un)(ok|good|valid|connect|comm|data|respon|health).*"
 )
-FINE_WORDS = re.compile(
-    r"no(error|fault)s?|none|okay|success(ful)?|healthy|online|connected|up|alive|active|available|ready"
-    r"|on|off|run(ning)?|stop(ped|ping)?|start(ed|ing)?|idle|standby|auto(matic)?|manual|open|closed"
+NO_FAULT_WORDS = re.compile(r"no(error|fault)s?|none|okay|success(ful)?")
+ALIVE_WORDS = re.compile(r"healthy|online|connected|up|alive|active|available|ready|on")
+MACHINE_WORDS = re.compile(
+    r"off|run(ning)?|stop(ped|ping)?|start(ed|ing)?|idle|standby|auto(matic)?|manual|open|closed"
 )
 
 

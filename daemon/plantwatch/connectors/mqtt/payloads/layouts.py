@@ -13,7 +13,16 @@ from operator import itemgetter
 from typing import Any
 
 from plantwatch.connectors.mqtt.handler import Malformed
-from plantwatch.connectors.mqtt.payloads.gateways import QUALITIES, TIMES, Role, keys_for, known, owner_of, roles_of
+from plantwatch.connectors.mqtt.payloads.gateways import (
+    OPC_UA_KEYS,
+    QUALITIES,
+    TIMES,
+    Role,
+    keys_for,
+    known,
+    owner_of,
+    roles_of,
+)
 from plantwatch.connectors.mqtt.payloads.qualities import Codes, Judge, judge_of
 
 SHORT_LIST = 64  # of a longer one, only the wanted positions are looked at
@@ -52,6 +61,7 @@ class Layout:
     # As a record, or a wrapper of records.
     value: str | None = None
     tags: list[str] = field(default_factory=list)
+    device: str | None = None
     records: list[str] = field(default_factory=list)
     # The fields that are wanted of it.
     keys: list[str] = field(default_factory=list)
@@ -116,6 +126,7 @@ class Fields:
             tags = [shape.tag] if _first_key(holder, shape.tag) else []
         layout.tags = ["tag"] if "tag" in tags else tags
         layout.value = _first_key(holder, shape.value or "") or next(iter(keys_for(roles, Role.VALUE)), None)
+        layout.device = next(iter(keys_for(roles, Role.DEVICE)), None)
         layout.records = keys_for(roles, Role.RECORDS)
         self._find_fields(holder, layout)
         read = {*self.paths.values(), *self._others}
@@ -149,10 +160,12 @@ class Fields:
 
     def _find_qualities(self, holder: dict[str, Any], roles: dict[str, Role], read: set[str], layout: Layout) -> None:
         named, codes = self._shape.quality, self._shape.codes
+        is_opc_ua = any(known(key).plain in OPC_UA_KEYS for key in roles)
         for key in keys_for(roles, *QUALITIES):
             if key != named:
                 takes_codes = not named and roles[key] in (Role.QUALITY, Role.STATUS)
-                layout.qualities.append((key, judge_of(key, roles[key], codes if takes_codes else None)))
+                own = Role.OPC_UA if is_opc_ua and roles[key] is Role.STATUS else roles[key]
+                layout.qualities.append((key, judge_of(key, own, codes if takes_codes else None)))
         if named and named not in read and _first_key(holder, named):
             role = known(named).role
             fixed = role in QUALITIES and role not in (Role.STATUS, Role.STATE, Role.REPLY) and not codes

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from plantwatch.connectors.mqtt.payloads.gateways import FAULT_WORDS, FINE_WORDS, QUALITIES, Role, known, plain
+from plantwatch.connectors.mqtt.payloads import gateways
+from plantwatch.connectors.mqtt.payloads.gateways import QUALITIES, Role, known, plain
 from plantwatch.values.config_lines import printable, quote
 from plantwatch.values.quality import OwnCodes, QualityCodes, Status, code_status, own_status, read_code, word_status
 
@@ -76,31 +77,38 @@ def _status(said: Any, role: Role, codes: Codes) -> Status | None:
         return Status.GOOD
     if isinstance(codes, OwnCodes):
         return own_status(said, codes)
-    flag = {"true": True, "yes": True, "false": False, "no": False}.get(str(said).strip().lower())
-    code = read_code(str(said)) if flag is None else int(flag)
+    text = str(said)
+    flag = {"true": True, "yes": True, "false": False, "no": False}.get(text.strip().lower())
+    code = read_code(text) if flag is None else int(flag)
     if role is Role.REPLY:
         return Status.BAD if code is not None and 400 <= code < 600 else Status.GOOD
     if role is Role.STATE:
-        return _of_word(str(said)) or Status.GOOD if len(str(said)) > 1 else Status.GOOD  # "B" may be a state
+        return Status.GOOD if len(text) < 2 else _of_word(text, role) or Status.GOOD  # "B" may be a state
     if role in (Role.BAD_IF, Role.UNCERTAIN_IF, Role.ERROR):
-        if code == 0 or said == "" or _of_word(str(said)) is Status.GOOD:
+        if code == 0 or text.lower() in ("", "off") or _of_word(text, role) is Status.GOOD:
             return Status.GOOD
-        if type(said) is float and code is None:  # such as a controller's error
+        is_count = role is not Role.ERROR and code not in (None, 1)  # such as of bad parts
+        if is_count or (type(said) is float and code is None):  # such as a controller's error
             return None
         return Status.UNCERTAIN if role is Role.UNCERTAIN_IF else Status.BAD
     if flag is not None or (role is Role.GOOD_IF and code in (0, 1)):
         return Status.GOOD if code else Status.BAD
     if code is None:
-        return _of_word(str(said), fine_too=role in (Role.STATUS, Role.GOOD_IF))
+        return _of_word(text, role)
     return code_status(code, codes) if codes else _of_code(code, role)
 
 
-def _of_word(text: str, *, fine_too: bool = True) -> Status | None:
+def _of_word(text: str, role: Role) -> Status | None:
     if (status := word_status(text)) is not None:
         return status
-    if FINE_WORDS.fullmatch(plain(text)):
-        return Status.GOOD if fine_too else None
-    return Status.BAD if FAULT_WORDS.fullmatch(plain(text)) else None
+    fine = [gateways.NO_FAULT_WORDS]
+    if role in (Role.GOOD_IF, Role.STATUS):
+        fine.append(gateways.ALIVE_WORDS)
+    if role is Role.STATUS:
+        fine.append(gateways.MACHINE_WORDS)
+    if any(words.fullmatch(plain(text)) for words in fine):
+        return Status.GOOD
+    return Status.BAD if gateways.FAULT_WORDS.fullmatch(plain(text)) else None
 
 
 def _of_code(code: int, role: Role) -> Status | None:
@@ -113,6 +121,8 @@ def _of_code(code: int, role: Role) -> Status | None:
         return code_status(code >> 6 & 3, "siemens")
     if code >> 30:  # OPC UA and Ignition
         return code_status(code, "opc_ua") or None
+    if role is Role.OPC_UA and 0x4000 <= code <= 0xFFFF:  # PubSub may send only the upper half
+        return code_status(code << 16, "opc_ua")
     if role is Role.OPC_UA and (code == 0 or code >= 0x400):  # a code between those two is none of OPC UA's
         return Status.GOOD
     if 192 <= code < 256:

@@ -13,7 +13,15 @@ from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.mqtt.payloads.decoding import proves_hex
 from plantwatch.connectors.mqtt.payloads.fields import AddRow, RecordReader, no_field
 from plantwatch.connectors.mqtt.payloads.layouts import Layout, Shape, fields_of
-from plantwatch.connectors.mqtt.payloads.records import MAX_DEPTH, Allowance, Found, is_records, named_list, usual_lists
+from plantwatch.connectors.mqtt.payloads.records import (
+    MAX_DEPTH,
+    Allowance,
+    Found,
+    device_of,
+    is_records,
+    named_list,
+    usual_lists,
+)
 from plantwatch.connectors.mqtt.payloads.stamps import NO_STAMP, Stamp, stamp_of
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.settings import for_asset
@@ -21,6 +29,7 @@ from plantwatch.values.numbers import number
 from plantwatch.values.quality import Status
 
 Signals = Sequence[tuple[int, Binding]]  # with each one's index in the inbox
+Origin = tuple[str, str]  # of a record: its topic, and its device or ""
 
 
 class Unmatched(Malformed):
@@ -32,7 +41,7 @@ class Unmatched(Malformed):
 class Reader:
     """Reads the messages of one topic filter, for the signals that share a shape."""
 
-    __slots__ = "_outline", "_shape", "_tagged", "_topics", "_untagged", "indexes"
+    __slots__ = "_origins", "_outline", "_shape", "_tagged", "_untagged", "indexes"
 
     def __init__(self, shape: Shape, signals: Signals, inbox: Inbox, others: Signals = ()) -> None:
         """`others` read the same topic with another shape."""
@@ -47,7 +56,7 @@ class Reader:
             readers[tag] = RecordReader(shape, fields, group, inbox)
         self._untagged = readers.pop(None, None)
         self._tagged = readers
-        self._topics: dict[str, str] = {}  # by tag: where it was last heard, as a filter may match many publishers
+        self._origins: dict[str, Origin] = {}  # by tag: where it was last heard
         self._outline = fields_of(shape, (), frozenset(common))
 
     def read(self, document: Any, topic: str, add: AddRow) -> None:
@@ -55,13 +64,13 @@ class Reader:
         shape = self._shape
         if not shape.timed:
             add = partial(_add_untimed, add)
-        if shape.records:
-            self._read_lists([named_list(document, self._outline, shape)], topic, add, given=True)
-        elif type(document) is dict:
-            if self._tagged or not (self._untagged and self._untagged.read(document, NO_STAMP, add)):
+        if type(document) is dict:
+            if self._tagged or shape.records or not (self._untagged and self._untagged.read(document, NO_STAMP, add)):
                 self._read_object(document, topic, add)
+        elif shape.records:
+            self._read_lists([named_list(document, self._outline, shape)], (topic, ""), add, given=True)
         elif type(document) is list:
-            self._read_lists([(document, NO_STAMP)], topic, add, given=True)
+            self._read_lists([(document, NO_STAMP)], (topic, ""), add, given=True)
         elif not (self._untagged and self._untagged.read({shape.value or "value": document}, NO_STAMP, add)):
             raise Malformed(f"{document!r:.60} is not a JSON object")
         elif type(document) is str and math.isnan(number(document)) and not proves_hex(document):
@@ -74,45 +83,46 @@ class Reader:
 
     def _read_object(self, document: dict[str, Any], topic: str, add: AddRow) -> None:
         """It may be a record with a tag, an envelope of records, or both."""
-        layout, found = self._outline.layout(document), False
+        shape, layout, found = self._shape, self._outline.layout(document), False
+        origin = topic, device_of(document, layout)
+        if shape.records:
+            return self._read_lists([named_list(document, self._outline, shape)], origin, add, given=True)
         if self._tagged:
-            found = bool(self._untagged) and self._read_untagged(document, layout, NO_STAMP, add, given=True)
-            if self._read_tagged(document, layout, NO_STAMP, topic, add):
-                return
-        if lists := list(usual_lists(document, self._outline, self._shape, NO_STAMP)):
-            self._read_lists(lists, topic, add, given=False, untagged=not found)
-            return
+            found = self._read_untagged(document, layout, NO_STAMP, add, given=True)
+            if self._read_tagged(document, layout, NO_STAMP, origin, add) and layout.tags:
+                return None
+        if lists := list(usual_lists(document, self._outline, shape, NO_STAMP)):
+            return self._read_lists(lists, origin, add, given=False, untagged=not found)
         if self._tagged and not layout.tags:
-            found |= self._fail(stamp_of(document, layout, self._shape, NO_STAMP), topic, add)
-        if not found:
-            self._complain(document)
+            found |= self._fail(stamp_of(document, layout, shape, NO_STAMP), origin, add)
+        return None if found else self._complain(document)
 
     def _read_lists(
-        self, lists: Iterable[Found], topic: str, add: AddRow, *, given: bool, untagged: bool = True
+        self, lists: Iterable[Found], origin: Origin, add: AddRow, *, given: bool, untagged: bool = True
     ) -> None:
         """A list is `given` if it is the payload itself or the config names it, and else we have found it."""
         rows: list[Any] = []
         keep, allowance = lambda *row: rows.append(row), Allowance()
         first, problem, failed = None, None, False
         wanted = self._untagged.fields if self._untagged else self._outline
-        pending = [(records, stamp, 0) for records, stamp in lists]
-        for records, stamp, depth in pending:
+        pending = [(records, stamp, origin, 0) for records, stamp in lists]
+        for records, stamp, outer, depth in pending:
             if not records:
-                failed |= self._fail(stamp, topic, add)
+                failed |= self._fail(stamp, outer, add)
             for each in records if is_records(records) or not records else [records]:
                 record = each if type(each) is dict else wanted.as_object(each)
                 first = record if first is None else first
                 allowance.spend(len(record) + len(wanted.paths))
                 try:
                     layout = self._outline.layout(record)
+                    own = (outer[0], device_of(record, layout)) if layout.device else outer
                     if untagged and self._untagged:
                         self._read_untagged(record, layout, stamp, keep, given=given)
-                    if layout.tags:
-                        self._read_tagged(record, layout, stamp, topic, keep)
-                    elif layout.records and depth < MAX_DEPTH:  # such as the batches of Siemens's time series
-                        pending += [
-                            (*inner, depth + 1) for inner in usual_lists(record, self._outline, self._shape, stamp)
-                        ]
+                    if self._tagged:
+                        self._read_tagged(record, layout, stamp, own, keep)
+                    if layout.records and not layout.tags and depth < MAX_DEPTH:  # as in Siemens's time series
+                        inner = usual_lists(record, self._outline, self._shape, stamp)
+                        pending += [(*found, own, depth + 1) for found in inner]
                 except Malformed as error:
                     problem = error
         rows.sort(key=itemgetter(2))
@@ -127,30 +137,37 @@ class Reader:
         self, record: dict[str, Any], outline: Layout, stamp: Stamp, add: AddRow, *, given: bool
     ) -> bool:
         """A record with a tag is of one sensor among several, unless it holds the very fields that we want."""
-        assert self._untagged
-        if outline.tags or not given:
+        if not self._untagged:
+            return False
+        is_named = bool(outline.tags or outline.device)
+        if is_named or not given:
             layout = self._untagged.fields.layout(record)
-            if not (layout.inner or layout.keys) or (outline.tags and not given and (layout.keys or layout.value)):
+            if not (layout.inner or layout.keys) or (is_named and not given and (layout.keys or layout.value)):
                 return False
         return self._untagged.read(record, stamp, add)
 
-    def _read_tagged(self, record: dict[str, Any], layout: Layout, stamp: Stamp, topic: str, add: AddRow) -> bool:
-        """True if it has a tag that we want. A record may have several, such as an id and a name."""
-        last = None
+    def _read_tagged(self, record: dict[str, Any], layout: Layout, stamp: Stamp, origin: Origin, add: AddRow) -> bool:
+        """True if it has a tag that we want. It may have several: an id, a name, each after its device's, and that."""
+        device = origin[1]
+        names = [device] if device and (layout.device or not layout.tags) else []
         for key in layout.tags:
             tag = record[key] if key in record else find(record, key)
-            tag = str(tag) if type(tag) is int else tag
-            if type(tag) is str and tag != last and (reader := self._tagged.get(tag)):
+            if type(tag) in (str, int) and (tag := str(tag)) not in names:
+                names += (tag, f"{device}/{tag}") if device else (tag,)
+        found = False
+        for name in names:
+            if reader := self._tagged.get(name):
                 reader.read(record, stamp, add, named=True)
-                self._topics[tag], last = topic, tag
-        return last is not None
+                self._origins[name], found = origin, True
+        return found
 
-    def _fail(self, stamp: Stamp, topic: str, add: AddRow) -> bool:
+    def _fail(self, stamp: Stamp, origin: Origin, add: AddRow) -> bool:
         """A fault in place of the records is a fault of all that this publisher sends. True if there is one."""
         if stamp[2].status < Status.BAD:
             return False
-        readers = [self._tagged[tag] for tag, heard_on in self._topics.items() if heard_on == topic]
-        for reader in filter(None, [*readers, self._untagged]):
+        topic, device = origin
+        tags = [tag for tag, heard in self._origins.items() if heard[0] == topic and device in ("", heard[1])]
+        for reader in filter(None, [*map(self._tagged.get, tags), self._untagged]):
             reader.fail(stamp, add)
         return True
 
@@ -159,7 +176,7 @@ class Reader:
         if self._untagged:
             raise Unmatched(no_field(self._untagged.fields.paths[0] or self._shape.value or "value", record))
         layout = self._outline.layout(record)
-        if not layout.tags and not layout.records:
+        if not (layout.tags or layout.device or layout.records):
             raise Malformed(f'a record has no field "{self._shape.tag or "tag"}"; set tag_field or records_field')
 
 

@@ -21,6 +21,11 @@ def is_records(value: Any) -> bool:
     return type(value) is list and bool(value) and type(value[0]) in (dict, list)
 
 
+def device_of(holder: dict[str, Any], layout: Layout) -> str:
+    name = holder[layout.device] if layout.device else None
+    return str(name) if type(name) in (str, int) else ""
+
+
 def named_list(document: Any, outline: Fields, shape: Shape) -> Found:
     """The list at the config's `records_field`. It is empty if an envelope reports a fault in its place."""
     holder, stamp = document, NO_STAMP

@@ -7,16 +7,16 @@ from typing import Any
 from plantwatch.connectors.mqtt.payloads.decoding import may_be_hex, proves_hex
 from plantwatch.connectors.mqtt.payloads.gateways import QUALITIES, Role, is_hex_key, known, owner_of
 from plantwatch.connectors.mqtt.payloads.layouts import Layout, Shape, fields_of
-from plantwatch.connectors.mqtt.payloads.records import is_records, list_keys
+from plantwatch.connectors.mqtt.payloads.records import device_of, is_records, list_keys
 from plantwatch.connectors.mqtt.times import looks_like_time
 from plantwatch.values.numbers import number
 
 MAX_DEPTH = 8
 MAX_POSITIONS = 100  # of a list of numbers
 _OUTLINE = fields_of(Shape())
-_NOT_VALUES = {*QUALITIES, Role.TIME, Role.CLUTTER} - {Role.STATE, Role.REPLY}
+_NOT_VALUES = {*QUALITIES, Role.TIME, Role.DEVICE, Role.CLUTTER} - {Role.STATE, Role.REPLY}
 
-Keys = dict[str, str]  # of a signal
+Keys = dict[str, str]  # of a signal, and perhaps its "device", which `with_device` makes a part of its tag
 Surveyed = Iterator[tuple[Keys, Any]]  # with the value as it was sent, or None at a fault
 
 
@@ -27,7 +27,18 @@ def survey(document: Any) -> Surveyed:
     elif type(document) is dict and _is_record(document):
         yield from _records([document], {}, 0)
     else:
-        yield from _values(document, {}, (), envelope=True)
+        yield from _values(document, _device(document, {}), (), envelope=True)
+
+
+def with_device(keys: Keys) -> Keys:
+    """The address that tells this device from the others on its topic."""
+    rest = {key: text for key, text in keys.items() if key != "device"}
+    return rest | {"tag": "/".join(filter(None, [keys["device"], keys.get("tag")]))} if "device" in keys else rest
+
+
+def _device(holder: Any, keys: Keys) -> Keys:
+    name = device_of(holder, _OUTLINE.layout(holder)) if type(holder) is dict else ""
+    return keys | {"device": name} if name else keys
 
 
 def _is_record(holder: dict[str, Any]) -> bool:
@@ -47,9 +58,9 @@ def _records(records: list[Any], keys: Keys, depth: int) -> Surveyed:
         layout = _OUTLINE.layout(record)
         own_key = tag_key if tag_key in layout.tags else next(iter(layout.tags), None)
         if own_key is None:
-            yield from _values(record, keys, (), envelope=depth < MAX_DEPTH, depth=depth + 1)
+            yield from _values(record, _device(record, keys), (), envelope=depth < MAX_DEPTH, depth=depth + 1)
         elif type(record[own_key]) in (str, int):
-            tagged = keys | {"tag": str(record[own_key])}
+            tagged = _device(record, keys) | {"tag": str(record[own_key])}
             rest = {key: each for key, each in record.items() if key not in layout.tags}
             yield from _values(rest, tagged, (), envelope=False)
 
