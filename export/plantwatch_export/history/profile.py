@@ -78,7 +78,7 @@ def _profile(name: str, runs: Sequence[History], spans: list[tuple[int, int]]) -
         with np.errstate(over="ignore", invalid="ignore"):
             result.mean, result.std = float(values.mean()), float(values.std())
         result.min, result.max = float(values.min()), float(values.max())
-        result.sentinels = _find_sentinels(values) if {result.min, result.max} & set(SENTINELS) else []
+        result.sentinels = find_sentinels(values) if {result.min, result.max} & set(SENTINELS) else []
 
     steps = np.concatenate([np.diff(tag.time) for tag in tags])
     max_age = MIN_AGE
@@ -102,8 +102,9 @@ def _profile(name: str, runs: Sequence[History], spans: list[tuple[int, int]]) -
     return result
 
 
-def _find_sentinels(values: np.ndarray) -> list[float]:
+def find_sentinels(values: np.ndarray) -> list[float]:
     """A flow that swings up to 9999 has no sentinel; one that leaps there has."""
+    values = values[np.isfinite(values)]
     suspect = np.isin(values, SENTINELS)
     if suspect.all():
         return []

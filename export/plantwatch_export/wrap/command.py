@@ -14,8 +14,14 @@ from plantwatch.monitors.tasks.classify import ScoreKind
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.settings import lookup
 from plantwatch.values.times import Period
+from plantwatch_export.history import ReadOptions
+from plantwatch_export.history.options import RunColumn, with_read_options
+from plantwatch_export.history.sources import is_among
+from plantwatch_export.terminal import print_notices
 from plantwatch_export.wrap.graph import Graph
+from plantwatch_export.wrap.history import Past
 from plantwatch_export.wrap.inputs import Layout, column_names
+from plantwatch_export.wrap.judge import judge
 from plantwatch_export.wrap.model import wrap
 
 WRAPPABLE = "classify", "forecast", "soft_sensor"
@@ -23,6 +29,7 @@ MAX_WINDOW = 100_000
 MAX_VALUES = 10**6  # in a window; the self-test stores three
 
 
+@with_read_options
 def wrap_command(
     model: Annotated[Path, typer.Argument(help="An ONNX model that takes raw values.")],
     task: Annotated[str, typer.Option(help="classify, forecast or soft_sensor.")],
@@ -33,18 +40,25 @@ def wrap_command(
     outputs: Annotated[str, typer.Option("--outputs", "--labels", help="The outputs, or labels, in order.")] = "",
     layout: Annotated[Layout | None, typer.Option(help="The order of the axes, if the graph does not show it.")] = None,
     scores: Annotated[ScoreKind | None, typer.Option(help="What a classifier gives for each label.")] = None,
+    history: Annotated[list[Path] | None, typer.Option(help="History to learn ranges and intervals from.")] = None,
+    target: Annotated[str | None, typer.Option(help="Its column of true values, if that has another name.")] = None,
+    run_column: RunColumn = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Make a bundle of an ONNX model from another tool."""
     if task not in WRAPPABLE:
         raise UserError(f'--task: unknown task "{task}"; {suggest(task, WRAPPABLE)}')
     if scores and task != "classify":
         raise UserError("--scores is for a classifier; leave it out")
+    if target and not history:
+        raise UserError("--target is a column of the history; name its file with --history")
     if window > MAX_WINDOW:
         raise UserError(f"--window: {window:,} rows are over the limit of {MAX_WINDOW:,}")
     with at("--period"):
         every = Period.parse(period)
     names = _split(outputs, "--outputs") if outputs or task != "classify" else ()
-    if out.exists() and model.exists() and out.samefile(model):
+    if is_among(out, [model, *(history or ())]):
         raise UserError(f"{out}: is being read; give --out another name")
     signals = _inputs(inputs) if inputs else ()
     with at(model):
@@ -62,8 +76,12 @@ def wrap_command(
         labels=names if task == "classify" else (),
         outputs=() if task == "classify" else names,
     )
+    past = Past(history, run_column, options, manifest) if history else None
+    print_notices(past.notices if past else ())
     with at(model):
-        wrapped = wrap(graph, manifest, layout, scores, None)
+        wrapped = wrap(graph, manifest, layout, scores, past.sample() if past else None)
+        if past:
+            wrapped = judge(wrapped, past, target)
         data = bundle.pack(wrapped.graph, wrapped.manifest, wrapped.examples)
         lookup(TASKS, "task", task)(Bundle(data), Monitor(model=model))  # as the daemon will
     print("\n".join(wrapped.findings))

@@ -22,8 +22,10 @@ _KEEPS_VALUES = "Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"
 class Graph:
     """A model that is being wrapped. Nodes may be added in any order."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, prefix: str = "plantwatch") -> None:
+        """`prefix` begins the names of what is added."""
         self.model, self.proto = model, model.graph
+        self._prefix = prefix
         self._names = 0
 
     @classmethod
@@ -90,7 +92,7 @@ class Graph:
 
     def _new_name(self) -> str:
         self._names += 1
-        return f"plantwatch.{self._names}"
+        return f"{self._prefix}.{self._names}"
 
 
 def shape_of(value: ValueInfoProto) -> list[int]:

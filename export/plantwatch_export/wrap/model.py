@@ -1,6 +1,6 @@
 """Put a model between the input and the outputs that the daemon's tasks expect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ class Wrapped:
     manifest: Manifest
     examples: Windows  # for the self-test
     findings: list[str]  # how the model was read, for the user
+    classes: Sequence[str] = ()  # the graph's own names for the labels
 
 
 def wrap(
@@ -46,11 +47,13 @@ def wrap(
     def attempt(outputs: list[str]) -> Trial:
         return Trial(graph.giving(outputs), manifest, fed.batch, probes)
 
+    classes: Classes = []
     if manifest.task == "classify":
+        classes = stated_classes(graph, label_output(graph))
         trial, manifest = _classifier(graph, manifest, scores, attempt, findings)
     else:
         trial, manifest = _regressor(graph, manifest, attempt)
-    return Wrapped(trial.graph, manifest, trial.probes[:3], findings)
+    return Wrapped(trial.graph, manifest, trial.probes[:3], findings, [str(each) for each in classes])
 
 
 def _numbers(graph: Graph) -> str:

@@ -110,7 +110,9 @@ def publish(tmp_path):
         if graph is not None:
             onnx.save(graph, tmp_path / "any.onnx")
         windows = np.asarray(windows, np.float32).reshape(len(windows), 1, options.get("window", 1), -1)
-        wrap_command(tmp_path / "any.onnx", task, "1s", tmp_path / "m.onnx", inputs, **options)
+        wrap_command(
+            model=tmp_path / "any.onnx", task=task, period="1s", out=tmp_path / "m.onnx", inputs=inputs, **options
+        )
         opened = lookup(TASKS, "task", task)(Bundle.load(tmp_path / "m.onnx"), Monitor(model="m.onnx"))
         found = Stages(opened).run(np.arange(len(windows)) * opened.period, windows)
         values = {field.name: found[field.name][:, 0] for field in opened.fields}
