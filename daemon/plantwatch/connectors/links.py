@@ -22,6 +22,7 @@ from plantwatch.engine.events.event import Event
 from plantwatch.engine.log import LabResult, Samples, join
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
+from plantwatch.state.outbox import report_stranded
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
@@ -110,6 +111,7 @@ class Links:
         old: "Links | None" = None,
     ) -> None:
         self._now = context.clock.now
+        self._unchecked_state = None if context.probe else context.state_dir  # for outboxes without a sink
         self._events: list[Samples] = []
         self.sources: dict[str, RunningSource] = {}
         self.sinks: dict[str, RunningSink] = {}
@@ -144,6 +146,10 @@ class Links:
             each.task = each.task or asyncio.create_task(_keep_running(each))
         for sink in self.sinks.values():
             sink.release()
+        if state_dir := self._unchecked_state:
+            self._unchecked_state = None
+            kinds = {name: sink.definition.kind for name, sink in self.sinks.items()}
+            asyncio.get_running_loop().run_in_executor(None, report_stranded, state_dir, kinds)
 
     async def stop(self, timeout: float, keep: "Links | None" = None) -> None:
         """Close all links but those that go on in `keep`."""

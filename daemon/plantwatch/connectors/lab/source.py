@@ -17,7 +17,8 @@ from plantwatch.connectors.lab.file import LabFile, read_lab_file
 from plantwatch.connectors.lab.follower import Follower
 from plantwatch.connectors.lab.message import read_record, records
 from plantwatch.connectors.link import Context
-from plantwatch.connectors.mqtt.connection import Connection, Handler, Malformed
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.handler import Handler, Malformed
 from plantwatch.connectors.mqtt.settings import BrokerSourceSettings
 from plantwatch.connectors.mqtt.topics import Filters, check_topic
 from plantwatch.connectors.source import Inbox

@@ -32,11 +32,11 @@ class Courier(Handler):
         self._task: asyncio.Task[None] | None = None
         self._evictions = 0  # times in a row that the sink's own connection ended as this one began
 
-    async def connect(self, beside: Connection) -> Connection | None:
+    async def connect(self, beside: Connection, tasks: asyncio.TaskGroup) -> Connection | None:
         """None if the broker will not have it: it may speak no MQTT 5, or allow one connection to a login."""
         if not self._task and self._evictions < 2:
             self._changed.clear()
-            self._task = asyncio.create_task(self._connection.run())
+            self._task = tasks.create_task(self._connection.run())
             await self._changed.wait()
             if self._connection.up:
                 self._evictions = 0 if await beside.round_trip() else self._evictions + 1
@@ -94,20 +94,20 @@ class Backfill:
                 while True:
                     self._report()
                     await self.allowed.wait()
-                    try:
-                        await self._send_all(connection, wrap, courier)
-                    finally:
-                        if courier:
-                            await courier.close()
+                    await self._send_all(connection, wrap, courier, tasks)
+                    if courier:
+                        await courier.close()
         finally:
             await self.outbox.close()
 
-    async def _send_all(self, connection: Connection, wrap: Wrap, courier: Courier | None) -> None:
+    async def _send_all(
+        self, connection: Connection, wrap: Wrap, courier: Courier | None, tasks: asyncio.TaskGroup
+    ) -> None:
         """Until the outbox is empty, or sending is no longer allowed."""
         while self.allowed.is_set():
             self._kept = False
             if batch := await self.outbox.oldest():
-                carrier = await courier.connect(connection) if courier else None
+                carrier = await courier.connect(connection, tasks) if courier else None
                 courier = courier if carrier else None
                 if not await connection.deliver([]):  # the present goes first
                     return

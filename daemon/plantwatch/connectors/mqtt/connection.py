@@ -23,8 +23,6 @@ from plantwatch.connectors.mqtt.stream import Stream
 from plantwatch.connectors.mqtt.subscriptions import Subscriptions
 from plantwatch.values.times import SECOND, format_duration
 
-__all__ = ["BUSY", "Connection", "Handler", "Malformed", "pause"]
-
 SLICE = 0.01  # seconds of reading, or of writing, before the rest of the loop gets a turn
 FLUSH = 1.0  # seconds for what is queued to go out when we stop
 BUSY = 10  # QoS 1 messages in one read that suggest the broker holds more until they are acknowledged

@@ -18,7 +18,8 @@ from plantwatch.config.bindings import Binding, bindings_by_source
 from plantwatch.connectors.lab.source import LabSettings, LabSource
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.mqtt.client_id import client_id
-from plantwatch.connectors.mqtt.connection import Connection, Handler
+from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.handler import Handler
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import LabResult
 from plantwatch.runtime.setup import Setup

@@ -1,13 +1,15 @@
 """The whole daemon on a real broker."""
 
+import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import pairwise
 
 from plantwatch.values.times import MILLISECOND
 from tests.daemon.connectors.mqtt.rigs import npm_peer
-from tests.support import wait_for
+from tests.support import plantwatch, wait_for
 from tests.support.daemon import Daemon
 from tests.support.models import summing_model
 
@@ -74,3 +76,26 @@ def test_a_sparkplug_value_a_month_old_is_good_until_its_node_dies(tmp_path, bro
         comes(out, -87)
         node.kill()
         comes(out, "link_down")
+
+
+def test_the_results_of_a_renamed_sink_are_reported(tmp_path, broker):
+    text = config(tmp_path, broker.url, 'kind = "mqtt"', 'topic = "level"')
+    broker.stop()
+    with Daemon(tmp_path, text) as daemon:
+        wait_for(lambda: daemon.metric("plantwatch_link_backlog"))
+    with Daemon(tmp_path, text.replace("sinks.results", "sinks.scada")) as daemon:
+        wait_for(lambda: 'for the mqtt sink "results"' in daemon.log)
+
+
+def test_check_names_the_setting_that_settles_a_quality(tmp_path, broker):
+    def check(keys):
+        (tmp_path / "plant.toml").write_text(config(tmp_path, broker.url, 'kind = "mqtt"', f'topic = "level"{keys}'))
+        with ThreadPoolExecutor() as threads:
+            done = threads.submit(plantwatch, "check", tmp_path / "plant.toml", "--connect", check=False)
+            wait_for(lambda: broker.publish("level", {"v": 0.5, "Q": 1}) or done.done(), 60)
+        return done.result()
+
+    unclear = check("")
+    assert unclear.returncode == 1
+    remedy = re.search(r"give the signal (.*?);", " ".join(unclear.stdout.split()))[1]
+    assert check(f", {remedy}").returncode == 0
