@@ -9,6 +9,8 @@ from plantwatch_export import replay_frame, train
 from plantwatch_sims import pump
 from tests.support.health import RECIPE, WATCHED, machine
 
+SIGNALS = ["time", *pump.UNITS]
+
 
 def fit(history, folder, **keys):
     trained = train(RECIPE | keys, history=history)
@@ -127,14 +129,24 @@ def test_a_network_wins_where_signals_follow_a_curve(tmp_path, learnt):
     assert (set(found.label[29:2000]), set(found.drivers[2020:])) == ({"normal"}, {"bearing"})
 
 
-def test_a_pump_that_starts_and_stops(tmp_path):
-    signals = ["time", *pump.UNITS]
-    _, model = fit(pump.simulate(90_000, seed=1)[signals], tmp_path, conditions=[])
+@pytest.fixture(scope="module")
+def pump_model(tmp_path_factory):
+    return fit(pump.simulate(90_000, seed=1)[SIGNALS], tmp_path_factory.mktemp("pump"), conditions=[])[1]
+
+
+def test_a_pump_that_starts_and_stops(pump_model):
     faults = [pump.Fault("imbalance", 14_000, 60, 14_600), pump.Fault("bearing", 16_000, 3600)]
-    found = results(model, pump.simulate(18_000, seed=2, switches=[1000, 8000], faults=faults)[signals])
+    found = results(pump_model, pump.simulate(18_000, seed=2, switches=[1000, 8000], faults=faults)[SIGNALS])
     assert set(found.label[29:14_000]) == {"normal"}
-    assert found.drivers[14_060:14_600].str.match(r"\w+_vibration").all()
+    assert found.drivers[14_060:14_600].str.fullmatch(r"(\w+_vibration_\d(, )?){3}").all()
     assert set(found.drivers[16_900:].str[:9]) == {"bearing_2"}
+
+
+def test_a_summer_that_was_never_seen_is_uncertain_and_not_abnormal(pump_model):
+    summer = pump.simulate(20_000, seed=3, switches=[1000, 8000])[SIGNALS]
+    summer[[name for name, unit in pump.UNITS.items() if unit == "degC"]] += 15
+    found = results(pump_model, summer)[29:]
+    assert (set(found.label), set(found.reason[-5000:])) == ({"normal"}, {"out_of_training_range"})
 
 
 def test_each_machine_of_a_fleet_has_its_own_normal_and_ranges(tmp_path):

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags, Floats, Indexes
-from plantwatch.monitors.stages.health.culprits import explain
+from plantwatch.engine.log import take
+from plantwatch.monitors.stages.health.culprits import Evidence, explain
 from plantwatch.monitors.stages.health.normal import LONG, NOW, Normal
 from plantwatch_export.learners.health.graph import Summaries
 from plantwatch_export.learners.health.machine import thinned
@@ -60,10 +61,14 @@ class Injector:
         """`[places, ages]`: whether there is an alarm that names the signal first. `fault: [places, ages, window]`."""
         windows = self._windows[:, -fault.shape[1] :].copy()
         windows[..., self._graph.watched[signal]] += fault
-        residuals = self._normal.residuals(self._graph.features_of_windows(windows.reshape(-1, *windows.shape[2:])))
-        named = (np.abs(residuals) / self._normal.limit).max(axis=(1, 2)) >= 1
-        batch = Normal(*(each[None] for each in self._normal))
-        named[named] = explain(batch, np.zeros(named.sum(), np.intp), residuals[named])[0][:, 0] == signal
+        features = self._graph.features_of_windows(windows.reshape(-1, *windows.shape[2:]))
+        normal, readings = self._normal, features[:, NOW, : len(self._graph.watched)]
+        residuals = normal.residuals(features)
+        limits = normal.limits_at(features)
+        named = (np.abs(residuals) / limits).max(axis=(1, 2)) >= 1
+        evidence = Evidence(np.zeros(len(named), np.intp), residuals, limits, normal.is_unseen(readings))
+        culprits, _ = explain(Normal(*(each[None] for each in normal)), take(evidence, named))
+        named[named] = culprits[:, 0] == signal
         found: Flags = named.reshape(windows.shape[:2])
         return found
 

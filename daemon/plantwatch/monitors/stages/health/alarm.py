@@ -7,8 +7,8 @@ import numpy as np
 from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.stage import Block, Outcome, Stage, State
-from plantwatch.monitors.stages.health.culprits import explain
-from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
+from plantwatch.monitors.stages.health.culprits import Evidence, explain
+from plantwatch.monitors.stages.health.normal import NOW, Normal
 from plantwatch.values.times import NEVER
 
 LABELS = ("normal", "abnormal")
@@ -48,12 +48,21 @@ class Alarm(Stage):
         unseen, remembered = self._unseen_condition(block, state, outside)
 
         residuals = normal.residuals(block.notes["features"])  # [ticks, assets, summaries, signals]
-        deviation = (np.abs(residuals) / normal.limit).reshape(*ready.shape, -1).max(axis=2)
+        actual = readings[..., self._watched]
+        limits = normal.limits_at(block.notes["features"])
+        deviation = (np.abs(residuals) / limits).reshape(*ready.shape, -1).max(axis=2)
         judged = block.usable & ready & (unseen < 0)
         abnormal = _hold(judged & (deviation >= 1), ~ready | (judged & (deviation < RELEASE)), state["abnormal"])
-        excess, drivers = self._blame(normal, residuals, block.usable & ready & (deviation >= RELEASE), abnormal)
 
-        actual = readings[..., self._watched]
+        excess = residuals[:, :, NOW].copy()  # each reading less what is expected
+        drivers = np.full((*ready.shape, MOST_DRIVERS), -1)
+        if (notable := block.usable & ready & (deviation >= RELEASE)).any():
+            evidence = Evidence(
+                notable.nonzero()[1], residuals[notable], limits[notable], normal.is_unseen(actual)[notable]
+            )
+            culprits, excess[notable] = explain(normal, evidence)
+            drivers[notable] = np.where(abnormal[notable][:, None], culprits[:, :MOST_DRIVERS], -1)
+
         expected = np.where(ready[..., None], actual - excess, np.nan)
         values = {
             "label": np.where(ready, abnormal, -1),
@@ -82,16 +91,6 @@ class Alarm(Stage):
         which = np.take_along_axis(np.vstack([state["unseen"], self._conditions[outside.argmax(axis=2)]]), latest, 0)
         when = np.where(latest > 0, block.times[latest - 1], state["unseen_at"])
         return np.where(when > times - self._window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
-
-    def _blame(self, normal: Normal, residuals: Singles, notable: Flags, abnormal: Flags) -> tuple[Singles, Indexes]:
-        """Each reading less what is expected, `[ticks, assets, signals]`, and the drivers of each alarm."""
-        excess = residuals[:, :, NOW]
-        drivers = np.full((*notable.shape, MOST_DRIVERS), -1)
-        if notable.any():
-            excess = excess.copy()
-            culprits, excess[notable] = explain(normal, notable.nonzero()[1], residuals[notable])
-            drivers[notable] = np.where(abnormal[notable][:, None], culprits[:, :MOST_DRIVERS], -1)
-        return excess, drivers
 
 
 def _hold(raised: Flags, released: Flags, before: Flags) -> Flags:

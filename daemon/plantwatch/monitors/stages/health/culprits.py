@@ -4,36 +4,45 @@ A faulty signal spoils the estimates of those that lean on it. So the likeliest 
 estimated without it, and so on until nothing stands out.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.engine.arrays import Floats, Indexes
-from plantwatch.engine.log import pieces
+from plantwatch.engine.arrays import Flags, Floats, Indexes
+from plantwatch.engine.log import pieces, take
 from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
 
 MOST_CULPRITS = 8
 UNEXPLAINED = 0.9  # the share of its limit from which a residual calls for one more culprit
+UNSEEN_ODDS = 3  # where several signals fail together, those that left their range are the likelier
 CLEAR = 4  # standard errors, by which a culprit must be off once the others are known
 
 
-def explain(normal: Normal, assets: Indexes, residuals: Singles) -> tuple[Indexes, Floats]:
-    """The culprits `[n, MOST_CULPRITS]`, strongest first and then -1, and each reading less what is expected.
+class Evidence(NamedTuple):
+    """Of n results."""
 
-    `normal` is a batch's, and `residuals: [n, summaries, signals]` belong to `assets: [n]`.
-    """
-    count, _, signals = residuals.shape
+    assets: Indexes  # [n], into the batch's `Normal`
+    residuals: Singles  # [n, summaries, signals]
+    limits: Singles  # the same
+    unseen: Flags  # [n, signals]: whether each reading is outside its healthy range
+
+
+def explain(normal: Normal, evidence: Evidence) -> tuple[Indexes, Floats]:
+    """The culprits `[n, MOST_CULPRITS]`, strongest first and then -1, and each reading less what is expected."""
+    count, signals = evidence.unseen.shape
     culprits, excess = np.empty((count, MOST_CULPRITS), np.intp), np.empty((count, signals))
     for some in pieces(count, signals**2):
-        own, rows = assets[some], np.arange(len(assets[some]))
-        strongest = (np.abs(residuals[some]) / normal.limit[own]).max(axis=2).argmax(axis=1)
-        spread = normal.spread[own, strongest]
-        scores = residuals[some][rows, strongest] / spread
-        precision = _precision(normal, own, strongest)
-        culprits[some] = _ranked(precision, scores, _find(precision, scores, normal.limit[own, strongest] / spread))
-        spread = normal.spread[own, NOW]
-        excess[some] = spread * _excess(_precision(normal, own, NOW), residuals[some, NOW] / spread, culprits[some])
+        assets, residuals, limits, unseen = take(evidence, some)
+        strongest = (np.abs(residuals) / limits).max(axis=2).argmax(axis=1)
+        rows = np.arange(len(assets))
+        spread = normal.spread[assets, strongest]
+        scores = residuals[rows, strongest] / spread
+        precision = _precision(normal, assets, strongest)
+        found = _find(precision, scores, limits[rows, strongest] / spread, np.where(unseen, UNSEEN_ODDS, 1))
+        culprits[some] = _ranked(precision, scores, found)
+        spread = normal.spread[assets, NOW]
+        excess[some] = spread * _excess(_precision(normal, assets, NOW), residuals[:, NOW] / spread, culprits[some])
     return culprits, excess
 
 
@@ -44,8 +53,8 @@ def _precision(normal: Normal, assets: Indexes, summary: Indexes | int) -> Float
     return precision
 
 
-def _find(precision: Floats, scores: NDArray[Any], limit: NDArray[Any]) -> Indexes:
-    """`scores` and `limit` are `[n, signals]`, in spreads."""
+def _find(precision: Floats, scores: NDArray[Any], limit: NDArray[Any], odds: NDArray[Any]) -> Indexes:
+    """`scores` and `limit` are `[n, signals]`, in spreads. `odds` favour some signals after the first culprit."""
     culprits = np.full((len(scores), MOST_CULPRITS), -1)
     rows = np.arange(len(scores))  # those that are not yet explained
     free = np.ones(scores.shape, bool)
@@ -62,7 +71,7 @@ def _find(precision: Floats, scores: NDArray[Any], limit: NDArray[Any]) -> Index
         each, worst = np.arange(len(rows)), shares.argmax(axis=1)
         # Of the signals whose fault would explain most of the worst residual, the one that stands out most.
         explained = precision[each, worst] * scores / diagonal / scores[each, worst, None]
-        culprit = np.where(explained > 0.5, sizes, 0).argmax(axis=1)
+        culprit = np.where(explained > 0.5, sizes * (odds[rows] if place else 1), 0).argmax(axis=1)
         culprits[rows, place] = culprit
         free[each, culprit] = False
         column = precision[each, culprit]

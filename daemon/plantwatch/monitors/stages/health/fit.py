@@ -12,6 +12,7 @@ from plantwatch.monitors.stages.health.normal import (
     CHANGE,
     LEVELS,
     LONG,
+    MOVEMENTS,
     NOISE,
     NOW,
     SHORT,
@@ -90,7 +91,8 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
         limit[NOW],
     ]  # so a lone signal alarms before it gets there
     centre, weights, spread = _regress(everything, own, signals)
-    arrays = origin + centre, weights, spread, limit, allowed
+    movements = _movements(everything.covariance[SHORT, :signals, :signals], limit[SHORT])
+    arrays = origin + centre, weights, spread, limit, movements, healthy.extremes[:, method.watched], allowed
     return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[LONG]))
 
 
@@ -174,6 +176,15 @@ def _wander(variance: Floats, trend: Floats, duration: int) -> Floats:
     wander[LEVELS] = variance[LEVELS] * slow * max(HORIZON / duration, 1) ** GROWTH
     wander[CHANGE] = slow * (2 * variance[CHANGE] + trend**2)  # what was rising may level off
     return wander
+
+
+def _movements(covariance: Floats, limit: Floats) -> Floats:
+    """The principal components along which a healthy machine moves by more than its limits, and then rows of zeros."""
+    variances, directions = np.linalg.eigh(covariance / np.outer(limit, limit))
+    largest = np.flatnonzero(variances > 1)[-MOVEMENTS:]
+    found = np.zeros((MOVEMENTS, len(limit)))
+    found[: len(largest)] = (directions[:, largest] / np.sqrt(variances[largest])).T / limit
+    return found
 
 
 def _rare(times: Times, method: Method) -> Floats:

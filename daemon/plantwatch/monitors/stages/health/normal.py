@@ -5,10 +5,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Flags
+
 # The summaries of a window that the graph gives for each watched signal.
 SUMMARIES = ("now", "short", "long", "change", "noise")
 NOW, SHORT, LONG, CHANGE, NOISE = range(len(SUMMARIES))
 LEVELS = slice(NOW, LONG + 1)
+
+MOVEMENTS = 6  # such as load and weather
+FAMILIAR = 4  # standard deviations of those, beyond which the limits widen
+DOUBLING = 10  # more of them, at which the limits have doubled
 
 Singles = NDArray[np.float32]
 
@@ -39,12 +45,16 @@ class Normal(NamedTuple):
     weights: Singles  # [summaries, signals, features]: give a signal less its estimate, so its own weight is 1
     spread: Singles  # [summaries, signals]: the standard deviation of that residual
     limit: Singles  # [summaries, signals]: the residual that raises an alarm
+    movements: Singles  # [MOVEMENTS, signals]: give the ways in which signals move together, in standard deviations
+    seen: Singles  # [2, signals]: the lowest and highest reading
     allowed: Singles  # [2, inputs]: beyond these, an input is far from anything that was seen
 
     @classmethod
     def unknown(cls, sizes: Sizes) -> Self:
         each = len(SUMMARIES), sizes.signals
-        shapes = (len(SUMMARIES), sizes.features), (*each, sizes.features), each, each, (2, sizes.inputs)
+        movements = MOVEMENTS, sizes.signals
+        ranges = (2, sizes.signals), (2, sizes.inputs)
+        shapes = (len(SUMMARIES), sizes.features), (*each, sizes.features), each, each, movements, *ranges
         return cls(*(np.full(shape, np.nan, np.float32) for shape in shapes))
 
     @classmethod
@@ -60,6 +70,18 @@ class Normal(NamedTuple):
         """`[..., summaries, signals]` from `[..., summaries, features]`."""
         residuals: Singles = (self.weights @ (features - self.centre)[..., None])[..., 0]
         return residuals
+
+    def limits_at(self, features: NDArray[Any]) -> Singles:
+        """`[..., summaries, signals]`. Estimates are less sure where the signals have moved further than ever."""
+        signals = self.movements.shape[-1]
+        levels = features[..., SHORT, :signals] - self.centre[..., SHORT, :signals]
+        distance = np.sqrt(np.square(self.movements @ levels[..., None]).sum(axis=-2, keepdims=True))
+        limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1)
+        return limits
+
+    def is_unseen(self, readings: NDArray[Any]) -> Flags:
+        """Of `[..., signals]`."""
+        return (readings < self.seen[..., 0, :]) | (readings > self.seen[..., 1, :])
 
 
 def features_of(summaries: NDArray[Any], context: NDArray[Any] | None) -> NDArray[Any]:
