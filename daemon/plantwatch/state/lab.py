@@ -1,7 +1,7 @@
 """Lab results on disk: every report that changed something, in one SQLite file that the daemon and `lab add` share."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -83,11 +83,12 @@ class LabStore:
                     count += self._add(db, LabResult(*each, now, value), "always", "file")
             return count
 
-    def put_back(self, known: Iterable[Report]) -> int:
+    def put_back(self, known: Sequence[Report]) -> int:
         """Add those reports that it lacks, as after a restore, but for samples of which it has later news."""
         present = self.reports()
         stored = {each[1:] for each in present}
-        times = {_sample(each.result): each.result.reported_time for each in present}
+        seen = {each[1:] for each in known}
+        times = {_sample(each.result): each.result.reported_time for each in present if each[1:] not in seen}
         lacking = [each for each in known if each[1:] not in stored]
         own_times = {_sample(each.result): each.result.reported_time for each in lacking}
         newer = {each for each, time in own_times.items() if times.get(each, 0) > time}

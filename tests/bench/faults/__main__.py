@@ -15,7 +15,7 @@ from tests.bench.faults.run import run
 def main():
     parser = argparse.ArgumentParser(description="Run the real daemon through seeded faults, and check its results.")
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--faults", type=int, default=200, help="the least number; the run goes on until it is reached")
+    parser.add_argument("--faults", type=int, default=300, help="the least number; the run goes on until it is reached")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", metavar="FAULT", help="run just these, once each, in this order")
     options, done, started = parser.parse_args(), Counter(), time.monotonic()
@@ -25,7 +25,7 @@ def main():
         deck = []
         while (share := min((time.monotonic() - started) / 60 / options.minutes, done.total() / options.faults)) < 1:
             if not deck:
-                deck = faults.ENDING + faults.LINKS + faults.HOST + 2 * faults.RELOADS
+                deck = faults.ENDING + faults.LINKS + faults.HOST + faults.STATE + faults.EDITS + 2 * faults.RELOADS
                 random.shuffle(deck)
             if (fault := deck.pop()) not in faults.ENDING or share < 0.5:
                 yield fault

@@ -13,11 +13,12 @@ import numpy as np
 from plantwatch.values.times import NEVER, SECOND, from_datetime
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.playback import Playback
-from tests.bench.faults.rig import ASSETS, PERIOD, WINDOW
+from tests.bench.faults.quiet import SENTINEL
+from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, PERIOD, WINDOW
 
 # How long a value may stand after the plant has moved on: the signal's max_age, the time allowed for noticing a
-# silent server, and that for passing a stored lab result to the engine.
-GRACE = {"mqtt": SECOND, "opcua": 2 * SECOND, "lab": 2 * SECOND}
+# silent server or broker, and that for passing a stored lab result to the engine.
+GRACE = {"mqtt": SECOND, "opcua": 2 * SECOND, "held": 4 * SECOND, "lab": 2 * SECOND, "sheet": 2 * SECOND}
 KILL_LOSES = SECOND
 GROWTH = {"MB": 5, "threads": 3, "descriptors": 2}  # thread pools fill as they are needed
 
@@ -43,11 +44,21 @@ def wrong_good_results(rig):
 
     def true(result, row):
         source, time = result["monitor"].replace("chained", "mqtt"), time_of(result) - (WINDOW - 1 - row) * PERIOD
-        value = result["values"][f"row{row}"] / rig.gains[result["model"]] - ASSETS[result["asset"]]
+        raw, newest = (result["values"][f"row{each}"] / rig.gains[result["model"]] for each in (row, WINDOW - 1))
+        value = raw if raw == SENTINEL else raw - ASSETS[result["asset"]]
+        skew = max((step for first, last, step in rig.skews if first - SECOND <= time <= last + SECOND), default=0)
+        if raw == SENTINEL and any(start <= time_of(result) <= end for start, end in rig.sentinel_known):
+            return False
+        if quiet := {"held": rig.field, "sheet": rig.sheet}.get(source):
+            return quiet.truth.holds(value, time, GRACE[source] + skew)
+        if source == "mqtt":  # the whole window is of one sensor, which is the config's
+            added = OTHER_SENSOR * (newest - ASSETS[result["asset"]] >= OTHER_SENSOR)
+            value -= added
+            if not rig.sensor.holds(added, time_of(result), 0):
+                return False
         if value % 1 or not 0 <= value < (labs[-1] + 9 if source == "lab" else len(rig.true_from[source])):
             return False
         start, end = held(source, int(value))
-        skew = max((step for first, last, step in rig.skews if first - SECOND <= time <= last + SECOND), default=0)
         return start - 1000 <= time <= end + GRACE[source] + skew  # OPC UA's times are to the microsecond
 
     results = map(json.loads, {payload for _, payload in witnessed(rig) + rig.delivered})
@@ -58,9 +69,19 @@ def wrong_good_results(rig):
 
 def lost_lab_results(rig):
     with closing(sqlite3.connect(rig.folder / "state" / "lab.sqlite")) as db:
-        stored = set(db.execute("SELECT asset, value FROM report"))
+        stored = set(db.execute("SELECT asset, value FROM report WHERE signal = 'd'"))
     acknowledged = {(asset, base + value) for value in rig.labs for asset, base in ASSETS.items()}
     return len(acknowledged), sorted(acknowledged - stored)
+
+
+def wrong_sheet_results(rig):
+    """After all edits of the lab's file, the store holds the results that should stand, and no others."""
+    with closing(sqlite3.connect(rig.folder / "state" / "lab.sqlite")) as db:
+        rows = db.execute("SELECT asset, sample_time, value FROM report WHERE signal = 'f' ORDER BY id")
+        stored = {(asset, time // SECOND): value for asset, time, value in rows}
+    standing = rig.sheet.standing.items()
+    expected = {((asset, time // SECOND), base + value) for time, value in standing for asset, base in ASSETS.items()}
+    return len(expected), sorted(expected ^ {each for each in stored.items() if each[1] is not None})
 
 
 def lost_results(rig):
@@ -116,4 +137,4 @@ def tracebacks(rig):
     return len(lines), [line for line in lines if "Traceback" in line]
 
 
-CHECKS = wrong_good_results, lost_lab_results, lost_results, times_going_back, growth, tracebacks
+CHECKS = wrong_good_results, lost_lab_results, wrong_sheet_results, lost_results, times_going_back, growth, tracebacks

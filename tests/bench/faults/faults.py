@@ -3,11 +3,16 @@
 import asyncio
 import json
 import resource
+import shutil
 import signal
-from contextlib import asynccontextmanager, suppress
+import sqlite3
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
-from plantwatch.values.times import HOUR, SECOND
+from plantwatch.values.times import HOUR, SECOND, format_time
 from tests.bench.faults.checks import time_of
+from tests.bench.faults.quiet import SENTINEL
+from tests.bench.faults.rig import ASSETS, OTHER_SENSOR
+from tests.support import plantwatch, until
 
 
 async def a_while(rig, least=0.3, most=3):
@@ -70,6 +75,14 @@ async def host_ahead(rig):
     yield
     rig.skews.append((start, rig.host_now(), step))
     rig.step_clocks(0, -step)
+
+
+@contextmanager
+def field_still(rig):
+    """No later change covers up one that was missed."""
+    rig.field.still = True
+    yield
+    rig.field.still = False
 
 
 async def reloaded(rig):
@@ -203,7 +216,140 @@ async def new_model(rig):
     await reloaded(rig)
 
 
+async def broker_and_publisher_die(rig):
+    """The broker comes back first, with the retained value and "online", and no last will was sent."""
+    with field_still(rig):
+        await asyncio.sleep(1.2)  # until it has saved them
+        rig.field_broker.stop()
+        await asyncio.to_thread(rig.field.stop)
+        rig.field.change()
+        await asyncio.to_thread(rig.field_broker.start)
+        await a_while(rig, 5.5, 6.5)
+        rig.field.start()
+
+
+async def stall_under_load(rig):
+    """The broker's queue overflows, and the change is among what it drops."""
+    with field_still(rig):
+        flood = asyncio.create_task(rig.field.flood())
+        rig.field_proxy.flowing.clear()
+        await a_while(rig, 2.5, 4)
+        rig.field.change()
+        await asyncio.sleep(0.2)
+        flood.cancel()
+        rig.field_proxy.flowing.set()
+        await asyncio.sleep(5)
+
+
+async def new_source(rig):
+    for rig.source, added in ("other", OTHER_SENSOR), ("broker", 0):
+        rig.sensor.begin(added)
+        rig.daemon.write(rig.config)
+        await reloaded(rig)
+        rig.sensor.settle()
+        await a_while(rig, 1, 1.5)
+
+
+async def new_limits(rig):
+    """The config comes to rule out the value that a signal holds."""
+    with field_still(rig):
+        rig.field.change(SENTINEL)
+        await asyncio.sleep(1)
+        loose, rig.limits = rig.limits, rig.random.choice([f"sentinels = [{SENTINEL}]", "range = [0, 1e7]"])
+        rig.daemon.write(rig.config)
+        await reloaded(rig)
+        start = rig.published_until()
+        await asyncio.sleep(1.5)
+        rig.sentinel_known.append((start, rig.host_now() - SECOND))
+    rig.field.change()
+    rig.limits = loose
+    rig.daemon.write(rig.config)
+    await reloaded(rig)
+
+
+async def state_deleted(rig):
+    async with counted(rig, "state_errors_total"):
+        shutil.rmtree(rig.folder / "state", ignore_errors=True)  # a mount point stays
+    await until(lambda: all((rig.folder / "state" / name).exists() for name in ("lock", "lab.sqlite", "journal")))
+
+
+async def state_deleted_in_broker_outage(rig):
+    """What waited in the outbox, and what the folder holds anew, must outlast a kill."""
+    async with broker_away(rig):
+        await a_while(rig, 2.5)
+        await state_deleted(rig)
+        await a_while(rig, 1, 2)
+        await kill(rig)
+
+
+async def lab_store_restored(rig):
+    store, backup = rig.folder / "state" / "lab.sqlite", rig.folder / "backup.sqlite"
+    with closing(sqlite3.connect(store)) as old, closing(sqlite3.connect(backup)) as new:
+        old.backup(new)
+    rig.sheet.add()
+    rig.sheet.save()
+    await a_while(rig, 2)
+    shutil.copy(backup, store)
+    rig.sheet.add()
+    rig.sheet.save()
+    await asyncio.sleep(1)
+
+
+async def journal_restored(rig):
+    """The daemon starts from a backup that holds values which have changed since."""
+    journal, backup = rig.folder / "state" / "journal", rig.folder / "backup"
+    shutil.rmtree(backup, ignore_errors=True)
+    with suppress(shutil.Error):  # a file was pruned meanwhile
+        shutil.copytree(journal, backup)
+    rig.field.change()
+    await lab_file_edited(rig)
+    assert await asyncio.to_thread(rig.daemon.stop) == 0
+    shutil.rmtree(journal)
+    shutil.copytree(backup, journal)
+    await asyncio.to_thread(rig.daemon.start)
+
+
+async def lab_file_edited(rig):
+    """A result is added; then it is corrected, deleted, or left as the only one in the file."""
+    sheet = rig.sheet
+    sheet.add()
+    sheet.save()
+    await a_while(rig, 1, 1.5)
+    newest = max(sheet.rows)
+    match rig.random.choice(["corrected", "deleted", "alone"]):
+        case "corrected":
+            sheet.enter(newest, sheet.fresh())
+        case "deleted":
+            del sheet.rows[newest], sheet.standing[newest]
+        case "alone":
+            sheet.rows = {newest: sheet.rows[newest]}
+    sheet.save()
+    await asyncio.sleep(1.5)
+
+
+async def lab_file_cut_after_correction(rig):
+    """A result is corrected by command, and then the file lacks its row for a while."""
+    sheet = rig.sheet
+    sheet.add()
+    sheet.save()
+    await asyncio.sleep(1)
+    newest = max(sheet.rows)
+    sheet.standing[newest] = value = sheet.fresh()
+    sheet.truth.begin(value)
+    for asset, base in ASSETS.items():
+        options = "--time", format_time(newest), "--asset", asset
+        await asyncio.to_thread(plantwatch, "lab", "add", rig.daemon.path, "f", base + value, *options)
+    sheet.save({time: each for time, each in sheet.rows.items() if time != newest})
+    await a_while(rig, 1, 2)
+    sheet.save()
+    await asyncio.sleep(1)
+
+
 ENDING = [kill, kill_in_broker_outage, kill_on_full_disk, kill_between_clock_steps, restart]  # these end the process
+ENDING += [journal_restored, state_deleted_in_broker_outage]
 LINKS = [broker_restart, broker_stall, sink_edit_in_broker_stall, server_restart, server_stall]
+LINKS += [broker_and_publisher_die, stall_under_load]
+STATE = [state_deleted, lab_store_restored, lab_file_edited, lab_file_cut_after_correction]
+EDITS = [new_source, new_limits]
 HOST = [pause, clock_forward, clock_back, clock_wrong, full_disk, full_disk_in_broker_outage]
 RELOADS = [broken_config, broken_model, new_model]

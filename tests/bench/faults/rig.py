@@ -20,6 +20,7 @@ from plantwatch.engine.fields import Input
 from plantwatch.monitors import bundle
 from plantwatch.monitors.bundle import Manifest
 from plantwatch.values.times import DAY, MILLISECOND, SECOND, format_time
+from tests.bench.faults.quiet import Gateway, LabSheet, Truth
 from tests.bench.faults.wire import Tap
 from tests.support.daemon import rigged, step_clock
 from tests.support.models import linear_graph
@@ -28,20 +29,28 @@ from tests.support.opcua import Plant, Proxy
 
 PERIOD, WINDOW = 200 * MILLISECOND, 3
 ASSETS = {"x": 0, "y": 1_000_000}  # each adds this to its values, so that one is never taken for the other
-MONITORS = "mqtt", "opcua", "chained", "lab"
+MONITORS = "mqtt", "opcua", "chained", "lab", "held", "sheet"
+OTHER_SENSOR = 500_000  # is added by the one that has the same topic on the second broker
+PERSISTENT = "allow_anonymous true\npersistence true\npersistence_location {}/\nautosave_interval 1"
 CONFIG = """
 recording = {{ max_mb = 4 }}
 sources.broker = {{ kind = "mqtt", url = "{broker}", timeout = "2s" }}
 sources.dcs = {{ kind = "opcua", url = "{dcs}", security = "none", timeout = "3s", sampling = "100ms" }}
 sources.lab = {{ kind = "lab", url = "{broker}", timeout = "2s" }}
+sources.other = {{ kind = "mqtt", url = "{witness}" }}
+sources.field = {{ kind = "mqtt", url = "{field}", status_topic = "field/status" }}
+sources.sheet = {{ kind = "lab", file = "sheet.csv" }}
 sinks.results = {{ kind = "mqtt", url = "{broker}", timeout = "{timeout}s" }}
 sinks.witness = {{ kind = "mqtt", url = "{witness}" }}
 [[assets]]
 names = ["x", "y"]
-signals.a = {{ source = "broker", topic = "plant/a", field = "{{asset}}", max_age = "1s" }}
+signals.a = {{ source = "{source}", topic = "plant/a", field = "{{asset}}", max_age = "1s" }}
 signals.b = {{ source = "dcs", node = "nsu=urn:plant;s={{asset}}" }}
 signals.c = {{ monitor = "mqtt", output = "row2" }}
 signals.d = {{ source = "lab", topic = "lab/d", field = "{{asset}}", max_age = "1000d" }}
+signals.e = {{ source = "field", topic = "field/e", field = "{{asset}}", max_age = "never", {limits} }}
+signals.f = {{ source = "sheet", max_age = "1000d" }}
+signals.noise = {{ source = "field", topic = "field/noise" }}
 """ + "".join(f'monitors.{name} = {{{{ model = "{name}.onnx" }}}}\n' for name in MONITORS)
 
 
@@ -51,6 +60,10 @@ class Rig:
         self.plant_step = self.host_step = 0  # how far each clock has been stepped
         self._reached = 0  # by the host's clock, before it last stepped
         self.sink_timeout, self.gains = 2, {}  # by model id
+        self.source, self.limits = "broker", "sentinels = []"  # of the signals a and e
+        self.sensor = Truth(self)  # what the sensor behind a adds to its values
+        self.sensor.set(0)
+        self.sentinel_known = []  # spans in which the config rules it out
         self.true_from = {"mqtt": [], "opcua": []}  # by value, on the plant's clock
         self.labs = {}  # by value, when the daemon first acknowledged it
         self.delivered = []  # topic and payload, as the plant's broker acknowledged them
@@ -64,15 +77,20 @@ class Rig:
     def host_now(self):
         return time.time_ns() + self.host_step
 
+    def published_until(self):
+        """After a step back it is still later than the ticks that were published before the step."""
+        return max(self.host_now(), self._reached)
+
     def step_clocks(self, plant, host):
-        self._reached = max(self._reached, self.host_now())
+        self._reached = self.published_until()
         self.plant_step, self.host_step = self.plant_step + plant, self.host_step + host
         step_clock(self.folder, self.host_step)
 
     @property
     def config(self):
         urls = {"broker": self.tap.url, "dcs": self.proxy.url, "witness": self.witness.url}
-        return CONFIG.format(**urls, timeout=self.sink_timeout)
+        urls["field"] = f"mqtt://127.0.0.1:{self.field_proxy.port}"
+        return CONFIG.format(**urls, timeout=self.sink_timeout, source=self.source, limits=self.limits)
 
     @property
     def nodes(self):
@@ -80,7 +98,7 @@ class Rig:
 
     def write_model(self, name, gain=1):
         """It gives each row of its window, times `gain`."""
-        inputs, outputs = (Input("abcd"[MONITORS.index(name)]),), tuple(f"row{row}" for row in range(WINDOW))
+        inputs, outputs = (Input("abcdef"[MONITORS.index(name)]),), tuple(f"row{row}" for row in range(WINDOW))
         manifest = Manifest(task="soft_sensor", inputs=inputs, period=PERIOD, window=WINDOW, outputs=outputs)
         graph, path = linear_graph(gain * np.eye(WINDOW)[:, None]), self.folder / f"{name}.onnx"
         bundle.save(path, bundle.pack(graph, manifest, np.ones((2, WINDOW, 1))))
@@ -98,7 +116,13 @@ class Rig:
                 self.write_model(name)
             self.broker, self.witness = (stack.enter_context(Mosquitto(self.folder)) for _ in range(2))
             self.heard = self.witness.subscribe("plantwatch/+/+", "plantwatch/+/+/backfill")
-            self.gateway = self.broker.subscribe().client
+            self.gateway, self._other = self.broker.subscribe().client, self.witness.subscribe().client
+            self.field_broker = stack.enter_context(Mosquitto(self.folder, PERSISTENT.format(self.folder)))
+            self.field_proxy = await stack.enter_async_context(Proxy(self.field_broker.port).running())
+            self.field, self.sheet = Gateway(self, self.field_broker, ASSETS), LabSheet(self, ASSETS)
+            self.field.start()
+            stack.callback(self.field.stop)
+            stack.callback(asyncio.create_task(self.field.play(self._quiet)).cancel)
             self.true_from["opcua"].append(self.plant_now())
             self.dcs = await stack.enter_async_context(Plant(self.nodes))
             self.serving = True
@@ -113,16 +137,16 @@ class Rig:
 
     def _acknowledged(self, topic, payload):
         if topic == "lab/d":
-            # After a step back it still comes later than the ticks that were published before the step.
-            self.labs.setdefault(json.loads(payload)["x"], max(self.host_now(), self._reached))
+            self.labs.setdefault(json.loads(payload)["x"], self.published_until())
         elif payload.startswith(b"{"):
             self.delivered.append((topic, payload))
 
     async def _play_mqtt(self):
         for value in itertools.count():
             self.true_from["mqtt"].append(now := self.plant_now())
-            values = {asset: base + value for asset, base in ASSETS.items()}
-            self.gateway.publish("plant/a", json.dumps({"time": now, **values}))
+            for client, added in (self.gateway, 0), (self._other, OTHER_SENSOR):
+                values = {asset: base + added + value for asset, base in ASSETS.items()}
+                client.publish("plant/a", json.dumps({"time": now, **values}))
             await asyncio.sleep(0.1)
 
     async def _play_opcua(self):

@@ -14,6 +14,9 @@ SHORT = (
     faults.clock_back,
     faults.broker_restart,
     faults.clock_forward,
+    faults.new_source,
+    faults.state_deleted,
+    faults.lab_file_edited,
 )
 
 
