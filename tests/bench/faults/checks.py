@@ -132,9 +132,22 @@ def growth(rig):
     return count, [(name, early, late) for name, (early, late) in found.items() if late > early + GROWTH[name]]
 
 
+def unrecovered(rig):
+    return len(rig.usage) + len(rig.unrecovered), rig.unrecovered
+
+
 def tracebacks(rig):
     lines = rig.daemon.log.splitlines()
     return len(lines), [line for line in lines if "Traceback" in line]
 
 
-CHECKS = wrong_good_results, lost_lab_results, wrong_sheet_results, lost_results, times_going_back, growth, tracebacks
+CHECKS = (
+    wrong_good_results,
+    lost_lab_results,
+    wrong_sheet_results,
+    lost_results,
+    times_going_back,
+    growth,
+    unrecovered,
+    tracebacks,
+)

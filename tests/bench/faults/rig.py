@@ -68,6 +68,7 @@ class Rig:
         self.labs = {}  # by value, when the daemon first acknowledged it
         self.delivered = []  # topic and payload, as the plant's broker acknowledged them
         self.kills, self.skews = [], []  # the newest tick at each kill; ticks during which the clocks differed
+        self.unrecovered = []  # the fault that ended the run early, if any
         self.usage = []  # process id, MB, threads and descriptors, after each fault
         self._quiet = random.Random(seed + 1)
 

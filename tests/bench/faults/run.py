@@ -31,9 +31,13 @@ async def run(folder, seed, schedule, checks=CHECKS):
         await recovered(rig)
         for fault in schedule(rig.random):
             started, began = time.monotonic(), format_time(rig.host_now())
-            await fault(rig)
-            ended = time.monotonic()
-            await recovered(rig)
+            try:
+                await fault(rig)
+                ended = time.monotonic()
+                await recovered(rig)
+            except (AssertionError, TimeoutError) as error:  # what the run has found so far still counts
+                rig.unrecovered.append(f"{began} {fault.__name__}: {error!r}")
+                break
             rig.usage.append((rig.daemon.process.pid, *rig.daemon.usage()))
             print(f"{began} {fault.__name__}: {ended - started:.1f} s, good {time.monotonic() - ended:.1f} s later")
         acknowledged = len(rig.labs)
