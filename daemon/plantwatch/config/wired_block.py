@@ -114,7 +114,8 @@ class WiredBlock:
         origins = [self.traits(name).origin + each * (name in averaged) for name, each in limits.items()]
         units = np.array([self.assumed_units.get(name, "").encode() for name in limits], np.bytes_)
         columns = keys_of(origins, b"origin"), keys_of(limits.values(), b"limits"), units
-        return Provenance._make(np.tile(column, len(self.settings.names)) for column in columns)
+        names = keys_of(self.settings.names, b"asset")[:, None] ^ keys_of(limits, b"signal")
+        return Provenance(names.ravel(), *(np.tile(column, len(self.settings.names)) for column in columns))
 
     def _rule(self, name: str, blame: int, sentinels: int) -> tuple[Any, ...]:
         """One signal's entry in each column of `Rules`."""
@@ -132,6 +133,7 @@ class WiredBlock:
             *signal.limits,
             float(signal.max_step or np.inf),
             (*signal.sentinels, *padding),
+            signal.has_usual_sentinels,
             traits.lab,
             not (traits.lab or signal.monitor or signal.frozen_after),
         )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from plantwatch.engine.log import FIRST, Samples, take
 from plantwatch.engine.quality import BAD, Reason, Verdicts, blame_of, reason_of, verdict
 from plantwatch.engine.runs import Runs, median5
+from plantwatch.engine.settings import USUAL_SENTINELS
 from plantwatch.engine.snapshot import Table
 from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
@@ -21,6 +22,7 @@ FAR_SLOWER = 5  # times the interval that a monitor was made for
 LEAST_LONGEST_AGE = 15 * SECOND
 
 Report = Callable[[str, NDArray[np.intp]], None]  # a kind of trouble, and the channel of each sample that had it
+_ABOVE_SENTINELS = max(USUAL_SENTINELS) + 1
 _STATUS_REASONS = np.array([Reason.GOOD, Reason.UNCERTAIN_INPUT, Reason.BAD_INPUT], np.int32)
 
 
@@ -36,6 +38,7 @@ class Rules(NamedTuple):
     high: NDArray[np.float64]
     max_step: NDArray[np.float64]  # or infinity
     sentinels: NDArray[np.float64]  # [channels, the most that any has], padded with NaN
+    usual_sentinels: NDArray[np.bool_]  # whether those apply instead
     lab: NDArray[np.bool_]
     may_stick: NDArray[np.bool_]  # it is measured, and has no `frozen_after` of its own
 
@@ -126,6 +129,8 @@ class Intake:
         valid = (value >= runs.spread(rules.low)) & (value <= runs.spread(rules.high))
         if rules.sentinels.size:
             valid &= ~is_sentinel(value, rules.sentinels[channel])
+        if (value < _ABOVE_SENTINELS).any():
+            valid &= ~(is_sentinel(value, USUAL_SENTINELS) & rules.usual_sentinels[channel])
         reason = _STATUS_REASONS.take(np.where(valid, status & ~np.uint8(FIRST), np.uint8(Status.BAD)))
         verdicts = verdict(np.where(skewed, np.int32(Reason.CLOCK_SKEW), reason), blame)
         if upstream is not None:

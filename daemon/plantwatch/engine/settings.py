@@ -12,6 +12,14 @@ from plantwatch.values.times import Duration, MaxAge, Period
 
 Aggregate = Literal["last", "mean"]
 LARGEST = 1e30  # beyond this a number is a sentinel, and might not survive as float32
+USUAL_SENTINELS = (
+    -9999.0,
+    -9999.9,
+    -99999.0,
+    -999999.0,
+    -32768.0,
+)  # so large that a measurement seldom hits one
+ABSOLUTE_ZERO = {"degC": -273.15, "°C": -273.15, "degF": -459.67, "°F": -459.67}
 _DECODING_KEYS = "records_field", "encoding", "bits", "signed", "scale", "offset"  # each changes the value that is read
 _PAYLOAD_KEYS = *_DECODING_KEYS, "quality_field", "quality_codes", "ignore_fields"
 
@@ -61,8 +69,16 @@ class Signal(Settings, frozen=True, kw_only=True):
     @property
     def limits(self) -> tuple[float, float]:
         """The least and greatest value that counts as measured."""
-        low, high = self.range or (-LARGEST, LARGEST)
+        low, high = self.range or (ABSOLUTE_ZERO.get(self.unit or "", -LARGEST), LARGEST)
         return float(max(low, -LARGEST)), float(min(high, LARGEST))
+
+    @property
+    def has_usual_sentinels(self) -> bool:
+        return not (self.sentinels or self.range or self.monitor)
+
+    @property
+    def failure_codes(self) -> tuple[float, ...]:
+        return USUAL_SENTINELS if self.has_usual_sentinels else self.sentinels
 
     @property
     def identity(self) -> str:

@@ -63,6 +63,7 @@ class Wiring:
 class Provenance(NamedTuple):
     """Per channel, what its values depend on besides its key. A snapshot carries it, for the next config to compare."""
 
+    name: Keys  # of the asset and signal alone, whatever its address
     origin: Keys  # of the server or broker
     limits: Keys  # of its range and sentinels
     unit: NDArray[np.bytes_]  # in which it is taken, if it declares none

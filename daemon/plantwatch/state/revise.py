@@ -28,14 +28,19 @@ def revise(tables: Sequence[Table], plan: Plan) -> tuple[list[Table], Keys]:
     """
     circuit, now = plan.circuit, plan.circuit.provenance
     foreign, stricter = np.zeros(len(circuit.keys), bool), np.ones(len(circuit.keys), bool)
+    # The same name under another key has another address or unit.
+    names = [table.columns["name"] for table in tables if table.name == "provenance"]
+    readdressed = np.zeros(len(circuit.keys), bool)
+    readdressed[match(now.name, np.concatenate(names))[0] if names else []] = True
     for table, mine, theirs in Snapshot(tables).find("provenance", circuit.keys):
+        readdressed[mine] = False
         _check_units(plan, mine, table.columns["unit"][theirs])
         foreign[mine] = now.origin[mine] != table.columns["origin"][theirs]
         stricter[mine] = now.limits[mine] != table.columns["limits"][theirs]
     if not (foreign.any() or stricter.any()):
         return list(tables), circuit.keys[foreign]
 
-    tainted = foreign.copy()
+    tainted = foreign | readdressed
     tables = [_judge_again(table, circuit, np.flatnonzero(stricter), tainted) for table in tables]
     dropped = circuit.keys[foreign | _computed_from(tainted, circuit)]
     dropped = np.concatenate([dropped, dropped + np.uint64(1)])  # a ring keeps a signal's means under the next key

@@ -142,7 +142,7 @@ def in_own_unit(tag: Tag, name: str, signal: Signal, notices: list[str]) -> Tag:
         if (scale, offset) == (1, 0):
             return tag
         notice = f'{name} is converted from the file\'s "{tag.unit}" to "{signal.unit}"'
-        value = np.where(is_sentinel(tag.value, signal.sentinels), tag.value, tag.value * scale + offset)
+        value = np.where(is_sentinel(tag.value, signal.failure_codes), tag.value, tag.value * scale + offset)
         tag = replace(tag, value=value, unit=signal.unit)
     note(notices, notice)
     return tag

@@ -126,3 +126,10 @@ def test_a_lab_input_counts_from_its_report_and_ages_from_its_sample():
     line.lab(3, 7, None)  # withdrawn
     line.until(9)
     assert line.shown() == "warming_up 10 10 20 20 21 99 99 stale"
+
+
+def test_the_usual_failure_codes_and_impossible_temperatures_are_bad_unless_the_signal_says_otherwise():
+    values = "-9999 -32768 -999.9 -9998"
+    assert Timeline().play(values).shown() == "bad_input bad_input -999.9 -9998"
+    assert Timeline(signals={"a": {"unit": "degC"}}).play("-999.9 -200").shown() == "bad_input -200"
+    assert Timeline(signals={"a": {"range": [-1e5, 0]}}).play(values).shown() == values

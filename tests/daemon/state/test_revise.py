@@ -41,8 +41,8 @@ def test_rows_that_a_new_config_rules_out_are_dropped(edit, expected):
 def test_a_sentinel_is_found_in_the_unit_and_precision_of_the_model():
     task = Sum([Input("a", "degC")], window=3)
     task.dtype = "float32"
-    old = Timeline(task, {"a": {"unit": "degF"}}).play("32 -999.9 32")
-    new = reloaded(old, task, {"a": {"unit": "degF", "sentinels": [-999.9]}})
+    old = Timeline(task, {"a": {"unit": "degF"}}).play("32 -399.9 32")
+    new = reloaded(old, task, {"a": {"unit": "degF", "sentinels": [-399.9]}})
     assert new.play("212", start=3).shown(field="f1") == "100?filled"
 
 
@@ -64,7 +64,12 @@ def test_means_start_afresh_under_other_limits():
 
 @pytest.mark.parametrize(
     ("edit", "expected"),
-    [({"source": "other"}, "warming_up"), ({"range": [0, 5]}, "warming_up"), ({"range": [0, 9]}, "18")],
+    [
+        ({"source": "other"}, "warming_up"),
+        ({"topic": "new"}, "warming_up"),
+        ({"range": [0, 5]}, "warming_up"),
+        ({"range": [0, 9]}, "18"),
+    ],
 )
 def test_what_was_computed_from_dropped_rows_is_dropped_too(edit, expected):
     old = Timeline(CHAIN, OUTPUT).play("1 1 1 1 9 4")

@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plantwatch.config.bindings import Binding
-from plantwatch.connectors.lab.checks import check_value
+from plantwatch.connectors.lab.checks import read_value
 from plantwatch.connectors.lab.layout import Layout, header_score, heading_of, joined, listed
-from plantwatch.engine.intake import is_sentinel
 from plantwatch.engine.log import LabResult
 from plantwatch.values.cells import WITHDRAWN, Spelling
 from plantwatch.values.errors import Ambiguous, UserError, at
 from plantwatch.values.table import key, read_table
-from plantwatch.values.units import conversion, convertible
 
 MAX_NOTICES = 5
 TAKEN_AS_UTC = "times without a zone are taken as UTC; if they are local, set timezone (--timezone)"
@@ -85,32 +83,13 @@ def _read_rows(layout: Layout, spelling: Spelling, delay: int | None) -> tuple[l
                     continue  # still at the lab
                 if reported < sampled:
                     raise UserError(f"was reported at {stated}, before its sample was taken")
-                value = None if key(text) in WITHDRAWN or not text else _value(text, unit, binding, spelling)
+                value = None if key(text) in WITHDRAWN or not text else read_value(text, unit, binding, spelling)
                 results.append(LabResult(binding.asset, binding.name, sampled, reported, value))
             except Ambiguous as error:
                 raise UserError(f"line {line}: {error}") from None
             except UserError as error:
                 problems.append(f"line {line}: {error}")
     return results, list(dict.fromkeys(problems))
-
-
-def _disagree(*units: str) -> bool:
-    """Whether two units that cannot be converted state different measures, or different substances after "as"."""
-    parts = [each.replace("ppm", "mg/L").partition(" as ") for each in units]
-    measures = {key(word) for measure, _, _ in parts for word in measure.split()[:1] if "/" in word}
-    return len(measures) > 1 or len({key(substance) for _, _, substance in parts if substance}) > 1
-
-
-def _value(text: str, unit: str | None, binding: Binding, spelling: Spelling) -> float:
-    """The file's unit is converted where that is possible; labs also write such things as "mg/L as CaCO3" there."""
-    own = binding.signal.unit
-    if unit and own and not convertible(unit, own) and _disagree(unit, own):
-        raise Ambiguous(f'{binding.name} is in "{unit}", but its signal is in "{own}"; make the two agree')
-    scale, offset = conversion(unit, own) if unit and own and convertible(unit, own) else (1.0, 0.0)
-    value = spelling.number(text, own if (scale, offset) == (1, 0) else unit)
-    if not is_sentinel(value, binding.signal.sentinels):  # which is the same number in any unit
-        value = value * scale + offset
-    return check_value(value, binding.signal)
 
 
 def _lacks_zone(spelling: Spelling, text: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from plantwatch.config.bindings import Binding
-from plantwatch.connectors.lab.checks import check_sample_time, check_value
+from plantwatch.connectors.lab.checks import check_sample_time, read_value
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.settings import for_asset
 from plantwatch.state.lab import Rule
@@ -39,6 +39,8 @@ def read_record(
     withdrawn = record.get("withdrawn") is True
     values = [(each, _value(record, each, lone)) for each in bindings]
     given = [(each, value) for each, value in values if value is not _ABSENT] or (values if withdrawn else [])
+    stated_unit = record.get("unit", record.get("units"))
+    unit = stated_unit if isinstance(stated_unit, str) and len({each.name for each, _ in given}) == 1 else None
     if values and not given:
         yield UserError(f'has no "{bindings[0].signal.field or ("value" if lone else bindings[0].name)}"')
     for each, value in given:
@@ -53,8 +55,7 @@ def read_record(
             if type(value) is bool:  # more likely "passed" than a measured 1
                 raise UserError(f"{str(value).lower()} is not a number")
             if not (withdrawn or value is None or str(value).lower() in WITHDRAWN):
-                number = value if type(value) is float else spelling.number(str(value), each.signal.unit)
-                check_value(number, each.signal)
+                number = read_value(value if type(value) is float else str(value), unit, each, spelling)
             result = LabResult(each.asset, each.name, sample_time, max(reported, min(sample_time, now)), number)
             yield result, "always" if stated is None else "if_later"
         except UserError as error:

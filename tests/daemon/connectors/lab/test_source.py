@@ -5,11 +5,14 @@ from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 
-from plantwatch.config.bindings import bindings_by_source
+from plantwatch.config.bindings import Binding, bindings_by_source
+from plantwatch.connectors.lab.message import read_record
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import LabResult
+from plantwatch.engine.settings import Signal
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.lab import LabStore
+from plantwatch.values.cells import Spelling
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import format_time
@@ -92,6 +95,15 @@ def test_mqtt_results_resends_corrections_and_bad_messages(tmp_path):
 
     with Mosquitto(tmp_path) as broker:
         asyncio.run(scenario(broker))
+
+
+@pytest.mark.parametrize(
+    ("unit", "value", "expected"), [("degF", 68.0, 20), ("°C", "20", 20), ("unit1", 20, 20), ("degF", -9999, None)]
+)
+def test_a_message_may_state_its_unit(unit, value, expected):
+    record, binding = {"time": MORNING, "value": value, "unit": unit}, Binding("x", "oil", Signal(unit="degC"))
+    (found,) = read_record(record, [binding], Spelling(None, None), Clock().now())
+    assert found[0].value == pytest.approx(expected) if expected else "not a measured value" in str(found)
 
 
 def test_a_restart_loses_nothing_and_a_retained_result_counts_once(tmp_path):
