@@ -23,6 +23,7 @@ from plantwatch.runtime.host import notify, spare_the_collector
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.runtime.ticker import Ticker
+from plantwatch.state import installation
 from plantwatch.state.granted import read_granted, write_granted
 from plantwatch.state.journal import Journal
 from plantwatch.state.lock import Lock, locked
@@ -221,6 +222,7 @@ class Service:
             if lock.lost:
                 lock.take()
                 claim(self.setup)
+                installation.write_again(self.setup.state_dir)
                 log.warning("%s was deleted or replaced, and is locked again", self.setup.state_dir)
                 write_granted(self.setup.state_dir, self._granted)
         except (UserError, OSError) as error:

@@ -268,9 +268,12 @@ async def new_limits(rig):
 
 
 async def state_deleted(rig):
+    state = rig.folder / "state"
+    installation = (state / "installation").read_bytes()
     async with counted(rig, "state_errors_total"):
-        shutil.rmtree(rig.folder / "state", ignore_errors=True)  # a mount point stays
-    await until(lambda: all((rig.folder / "state" / name).exists() for name in ("lock", "lab.sqlite", "journal")))
+        shutil.rmtree(state, ignore_errors=True)  # a mount point stays
+    await until(lambda: all((state / name).exists() for name in ("lock", "lab.sqlite", "journal", "installation")))
+    assert (state / "installation").read_bytes() == installation
 
 
 async def state_deleted_in_broker_outage(rig):
