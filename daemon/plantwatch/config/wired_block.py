@@ -113,9 +113,13 @@ class WiredBlock:
         # A mean does not show which samples went into it, so it cannot be judged again by other limits.
         origins = [self.traits(name).origin + each * (name in averaged) for name, each in limits.items()]
         units = np.array([self.assumed_units.get(name, "").encode() for name in limits], np.bytes_)
-        columns = keys_of(origins, b"origin"), keys_of(limits.values(), b"limits"), units
         names = keys_of(self.settings.names, b"asset")[:, None] ^ keys_of(limits, b"signal")
-        return Provenance(names.ravel(), *(np.tile(column, len(self.settings.names)) for column in columns))
+        return Provenance(
+            name=names.ravel(),
+            origin=np.tile(keys_of(origins, b"origin"), len(names)),
+            limits=np.tile(keys_of(limits.values(), b"limits"), len(names)),
+            unit=np.tile(units, len(names)),
+        )
 
     def _rule(self, name: str, blame: int, sentinels: int) -> tuple[Any, ...]:
         """One signal's entry in each column of `Rules`."""
