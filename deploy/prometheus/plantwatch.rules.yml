@@ -5,84 +5,43 @@ groups:
   rules:
   - alert: EquipmentAbnormal
     expr: |-
-      max by (asset, monitor) (
-        (plantwatch_label{monitor="transient", output="label", label!~"steady|load_change"} == 1)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e6cd054a0c6d"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e6cd054a0c6d"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
-      )
-    for: 10s
-    labels:
-      severity: critical
-      rule: e6cd054a0c6d
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: label is not steady or load_change for 10s'
-      description: '{{ range printf "plantwatch_label{asset=%q, monitor=%q, output=%q} == 1" $labels.asset $labels.monitor "label" | query }}It is {{ .Labels.label }}.{{ else }}No data now.{{ end }}'
-  - alert: EquipmentAbnormal
-    expr: |-
-      max by (asset, monitor) (
-        (plantwatch_value{monitor="forecast", asset=~"unit1|unit2", output="pressure_time_to_limit"} < 30.0)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="0a67f63b4cc8"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="0a67f63b4cc8"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
+      max by (instance, asset, monitor, summary, value, signals, event) (
+        (plantwatch_alert{severity="critical"})
+        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="critical"} unless on (instance) plantwatch_reload_ok) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
       )
     for: 0s
     labels:
       severity: critical
-      rule: 0a67f63b4cc8
+      rule: critical
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: pressure_time_to_limit below 30'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
   - alert: EquipmentAbnormal
     expr: |-
-      max by (asset, monitor) (
-        (plantwatch_value{monitor="regime", output="deviation"} > 3.0)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e8f037aa0cc2"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e8f037aa0cc2"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
-      )
-    for: 30s
-    labels:
-      severity: warning
-      rule: e8f037aa0cc2
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: deviation above 3 for 30s'
-  - alert: EquipmentAbnormal
-    expr: |-
-      max by (asset, monitor) (
-        (plantwatch_value{monitor="performance", output="days_to_cleaning"} < 14.0)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="a154e7932e23"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="a154e7932e23"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
+      max by (instance, asset, monitor, summary, value, signals, event) (
+        (plantwatch_alert{severity="warning"})
+        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="warning"} unless on (instance) plantwatch_reload_ok) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
       )
     for: 0s
     labels:
       severity: warning
-      rule: a154e7932e23
+      rule: warning
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: Plan a cleaning'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
   - alert: EquipmentAbnormal
     expr: |-
-      max by (asset, monitor) (
-        (plantwatch_value{monitor="fly_ash", output="carbon"} > 3.0)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e167d32de61c"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e167d32de61c"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
-      )
-    for: 30m
-    labels:
-      severity: warning
-      rule: e167d32de61c
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: carbon above 3 for 30min'
-  - alert: EquipmentAbnormal
-    expr: |-
-      max by (asset, monitor) (
-        (plantwatch_label{monitor="water", output="discharge", label=~"over_limit"} == 1)
-        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="95a0426e5d61"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
-        or (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="95a0426e5d61"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
+      max by (instance, asset, monitor, summary, value, signals, event) (
+        (plantwatch_alert{severity="info"})
+        or ((ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="info"} unless on (instance) plantwatch_reload_ok) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
       )
     for: 0s
     labels:
-      severity: critical
-      rule: 95a0426e5d61
+      severity: info
+      rule: info
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: discharge is over_limit'
-      description: '{{ range printf "plantwatch_label{asset=%q, monitor=%q, output=%q} == 1" $labels.asset $labels.monitor "discharge" | query }}It is {{ .Labels.label }}.{{ else }}No data now.{{ end }}'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
   - alert: MonitorBlind
     expr: |-
       max by (asset, monitor) (
@@ -168,4 +127,4 @@ groups:
   - record: plantwatch:rules
     expr: vector(1)
     labels:
-      version: vfd5cdd60fd30
+      version: v548d44ec484a

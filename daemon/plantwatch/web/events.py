@@ -25,6 +25,7 @@ from plantwatch.web.overview import Daemon, Overview
 from plantwatch.web.why import why
 
 KINDS = get_args(Kind)
+MOST_NEARBY = 12
 CSV_PAGE = 500
 CSV_COLUMNS = (
     "start", "end", "kind", "severity", "asset", "monitor", "cause", "summary", "signals",
@@ -123,11 +124,15 @@ async def explained(overview: Overview, id: str) -> Json | None:
     chart = excerpt_chart(event, pieces) if pieces else await _chart_from_trends(overview, event)
     nearby = []
     if event.asset:
-        start = end = event.start
-        if chart and chart["first"]:
-            start, end = chart["first"][0] * MILLISECOND, chart["last"][-1] * MILLISECOND
-        nearby = await overview.past.events(Filter(asset=event.asset, start=start, end=end), 12)
+        start, end = span_of(event, chart)
+        nearby = await overview.past.events(Filter(asset=event.asset, start=start, end=end), MOST_NEARBY)
     return explanation(event, chart, nearby) | {"time": format_time(overview.clock.now())}
+
+
+def span_of(event: Event, chart: Json | None) -> tuple[int, int]:
+    if chart and chart["first"]:
+        return chart["first"][0] * MILLISECOND, chart["last"][-1] * MILLISECOND
+    return event.start, event.start
 
 
 def explanation(event: Event, chart: Json | None, nearby: Sequence[Event]) -> Json:

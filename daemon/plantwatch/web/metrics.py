@@ -13,6 +13,7 @@ from prometheus_client.samples import Sample
 
 from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD, QUALITIES, quality_of
 from plantwatch.engine.results import Results, shorten
@@ -46,6 +47,8 @@ async def render(daemon: Daemon) -> AsyncIterator[bytes]:
     overview = daemon.overview()
     entries = [(entry, entry.results) for entry in overview.entries.values()]
     yield generate_latest(_Families(_health(overview)))
+    async for piece in _alerts(daemon, overview.past.alerts()):
+        yield piece
     for name, (about, make) in MONITOR_METRICS.items():
         header, lines = generate_latest(_Families([_family(name, about, [])])), []
         for entry, results in entries:
@@ -57,6 +60,28 @@ async def render(daemon: Daemon) -> AsyncIterator[bytes]:
                     await daemon.give_way()
         if lines:
             yield header + "".join(lines).encode()
+
+
+async def _alerts(daemon: Daemon, events: Sequence[Event]) -> AsyncIterator[bytes]:
+    """The labels are those of the moment when it fired. If they changed, Prometheus would see a new alert."""
+    about = "1 while an alert fires, and 0 for 30 s after, so that no scrape can miss it"
+    yield (header := generate_latest(_Families([_family("plantwatch_alert", about, [])])))
+    for start in range(0, len(events), CHUNK // 10):
+        series = [(_alert_labels(event), event.end is None) for event in events[start : start + CHUNK // 10]]
+        yield generate_latest(_Families([_family("plantwatch_alert", about, series)])).removeprefix(header)
+        await daemon.give_way()
+
+
+def _alert_labels(event: Event) -> dict[str, str]:
+    return {
+        "asset": str(event.asset),
+        "monitor": str(event.monitor),
+        "severity": str(event.severity),
+        "summary": event.summary or event.cause,
+        "value": "" if event.value is None else str(event.value),
+        "signals": ", ".join(event.signals),
+        "event": event.id,
+    }
 
 
 def _lines(name: str, batch: Batch, column: Column) -> list[str]:

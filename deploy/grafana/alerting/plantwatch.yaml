@@ -6,10 +6,11 @@ groups:
   folder: plantwatch
   interval: 10s
   rules:
-  - uid: plantwatch-e6cd054a0c6d
-    title: 'transient: label is not steady or load_change for 10s (e6cd05)'
+  - uid: plantwatch-critical
+    title: Equipment abnormal, critical
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: label is not steady or load_change for 10s'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
     data:
     - refId: A
       datasourceUid: plantwatch-prometheus
@@ -18,7 +19,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e6cd054a0c6d"})
+        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="critical"})
         instant: true
         range: false
     - refId: B
@@ -41,10 +42,11 @@ groups:
     execErrState: KeepLast
     labels:
       severity: critical
-  - uid: plantwatch-0a67f63b4cc8
-    title: 'forecast: pressure_time_to_limit below 30 (0a67f6)'
+  - uid: plantwatch-warning
+    title: Equipment abnormal, warning
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: pressure_time_to_limit below 30'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
     data:
     - refId: A
       datasourceUid: plantwatch-prometheus
@@ -53,42 +55,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="0a67f63b4cc8"})
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    condition: B
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
-    labels:
-      severity: critical
-  - uid: plantwatch-e8f037aa0cc2
-    title: 'regime: deviation above 3 for 30s (e8f037)'
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: deviation above 3 for 30s'
-    data:
-    - refId: A
-      datasourceUid: plantwatch-prometheus
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e8f037aa0cc2"})
+        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="warning"})
         instant: true
         range: false
     - refId: B
@@ -111,10 +78,11 @@ groups:
     execErrState: KeepLast
     labels:
       severity: warning
-  - uid: plantwatch-a154e7932e23
-    title: 'performance: days_to_cleaning below 14 (a154e7)'
+  - uid: plantwatch-info
+    title: Equipment abnormal, info
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: Plan a cleaning'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}'
+      description: http://localhost:9469/?event={{ $labels.event }}
     data:
     - refId: A
       datasourceUid: plantwatch-prometheus
@@ -123,7 +91,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="a154e7932e23"})
+        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="info"})
         instant: true
         range: false
     - refId: B
@@ -145,77 +113,7 @@ groups:
     noDataState: OK
     execErrState: KeepLast
     labels:
-      severity: warning
-  - uid: plantwatch-e167d32de61c
-    title: 'fly_ash: carbon above 3 for 30min (e167d3)'
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: carbon above 3 for 30min'
-    data:
-    - refId: A
-      datasourceUid: plantwatch-prometheus
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="e167d32de61c"})
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    condition: B
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
-    labels:
-      severity: warning
-  - uid: plantwatch-95a0426e5d61
-    title: 'water: discharge is over_limit (95a042)'
-    annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: discharge is over_limit'
-    data:
-    - refId: A
-      datasourceUid: plantwatch-prometheus
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: A
-        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="EquipmentAbnormal", alertstate="firing", rule="95a0426e5d61"})
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 60
-        to: 0
-      model:
-        refId: B
-        type: threshold
-        expression: A
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-    condition: B
-    for: 0s
-    noDataState: OK
-    execErrState: KeepLast
-    labels:
-      severity: critical
+      severity: info
   - uid: plantwatch-MonitorBlind
     title: Monitor blind
     annotations:
@@ -543,7 +441,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: absent(plantwatch:rules{version="vfd5cdd60fd30"})
+        expr: absent(plantwatch:rules{version="v548d44ec484a"})
         instant: true
         range: false
     - refId: B

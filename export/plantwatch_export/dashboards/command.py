@@ -29,6 +29,9 @@ def dashboards_command(
         list[str] | None, typer.Option(help="Where Prometheus finds the daemon; once per shard. Default: http.listen.")
     ] = None,
     prometheus: Annotated[str, typer.Option(help="Where Grafana finds Prometheus.")] = "http://127.0.0.1:9090",
+    page: Annotated[
+        str | None, typer.Option(help="Where people reach the status page, for links. Default: the target.")
+    ] = None,
     provisioning: Annotated[str, typer.Option(help="Where Grafana will see grafana/.")] = "/etc/grafana/provisioning",
 ) -> None:
     """Write dashboards and alert rules for Grafana and Prometheus."""
@@ -39,9 +42,11 @@ def dashboards_command(
             raise UserError(f'--target: "{each}" is not a host and port, like "edge1:9469"')
     if not re.match(r"https?://\S+$", prometheus):
         raise UserError(f'--prometheus: "{prometheus}" is not a URL, like "http://127.0.0.1:9090"')
+    if page and not re.fullmatch(r"https?://[^\s{}?#]+", page):
+        raise UserError(f'--page: "{page}" is not a URL, like "http://edge1:9469"')
 
-    batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # rules and limits go by task
-    rules = make_rules(batches)
+    batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # limits go by task
+    rules = make_rules(page)
     boards = list(make_dashboards(setup.config, batches, rules))
     source = DATASOURCE | {
         "name": "plantwatch",

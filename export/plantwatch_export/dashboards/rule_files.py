@@ -9,7 +9,6 @@ from plantwatch_export.dashboards.promql import fingerprint, select
 from plantwatch_export.dashboards.rules import Rule
 
 INTERVAL = "10s"
-TITLE_BYTES = 160  # with the id after it, within the 190 beyond which Grafana does not start
 
 
 def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
@@ -19,7 +18,7 @@ def prometheus_rules(rules: Sequence[Rule]) -> dict[str, Any]:
             "expr": rule.expression,
             "for": _duration(rule.wait),
             "labels": {"severity": rule.severity} | rule.labels,
-            "annotations": {"summary": rule.summary} | ({"description": rule.detail} if rule.detail else {}),
+            "annotations": rule.annotations | ({"description": rule.detail} if rule.detail else {}),
         }
         for rule in rules
     ]
@@ -31,17 +30,17 @@ def grafana_rules(rules: Sequence[Rule], earlier: set[str]) -> dict[str, Any]:
     """`earlier` are the uids of an earlier file's rules, which Grafana keeps until it is told to delete them."""
     listed = [
         _grafana_rule(
-            _title(rule),
+            rule.title,
             rule.id or rule.name,
             f"max without (alertname, alertstate, rule, severity) ({rule.firing})",
             rule.severity,
-            rule.summary,
+            rule.annotations,
         )
         for rule in rules
     ]
     missing = f"absent({select('plantwatch:rules', version=_version(rules))})"
     summary = "Prometheus does not answer, or has not loaded the plantwatch.rules.yml that goes with these rules"
-    listed.append(_grafana_rule("Rules not running", "RulesNotRunning", missing, "critical", summary))
+    listed.append(_grafana_rule("Rules not running", "RulesNotRunning", missing, "critical", {"summary": summary}))
     listed[-1] |= {"for": "2m", "execErrState": "Alerting"}
     return {
         "apiVersion": 1,
@@ -50,18 +49,13 @@ def grafana_rules(rules: Sequence[Rule], earlier: set[str]) -> dict[str, Any]:
     }
 
 
-def _title(rule: Rule) -> str:
-    title = rule.title.encode()[:TITLE_BYTES].decode(errors="ignore")  # drops a letter that was cut in two
-    return f"{title} ({rule.id[:6]})" if rule.id else title  # titles must differ
-
-
-def _grafana_rule(title: str, key: str, query: str, severity: str, summary: str) -> dict[str, Any]:
+def _grafana_rule(title: str, key: str, query: str, severity: str, annotations: dict[str, str]) -> dict[str, Any]:
     above_zero = {"type": "threshold", "expression": "A", "conditions": [{"evaluator": {"type": "gt", "params": [0]}}]}
     steps = ("A", DATASOURCE["uid"], {"expr": query, "instant": True, "range": False}), ("B", "__expr__", above_zero)
     return {
         "uid": f"plantwatch-{key}",
-        "title": title.replace("$", "$$"),  # Grafana expands environment variables here, but not in the two below
-        "annotations": {"summary": summary},
+        "title": title,
+        "annotations": annotations,
         "data": [
             {
                 "refId": ref,

@@ -1,18 +1,15 @@
-"""Alert rules. Prometheus decides; Grafana's rules report what it decided.
+"""Alert rules. The daemon judges a monitor's alerts, Prometheus all others, and Grafana's rules report both.
 
 Grafana resolves an alert whose series has vanished, and a query cannot ask it what is firing. A Prometheus rule can
 read its own state in `ALERTS`, which is how an alert outlasts the loss of its data.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from plantwatch.engine.alerts import describe
-from plantwatch.engine.settings import Alert
-from plantwatch.engine.task import Batch
+from plantwatch.engine.alerts import SEVERITIES
 from plantwatch.values.times import HOUR, MINUTE
-from plantwatch_export.dashboards.promql import BLIND, JOB, NO_RESULT, any_of, fingerprint, quote, scope, select
+from plantwatch_export.dashboards.promql import BLIND, JOB, NO_RESULT, quote, select
 
 MANY = 5  # blind monitors behind one link, from which on they are one alert
 DRIFT = 3  # training standard deviations
@@ -31,13 +28,18 @@ class Rule:
     severity: str
     summary: str  # a template that Prometheus and Grafana both understand
     by: str = ""  # the labels that tell its alerts apart, if they are to outlast a loss of data
-    seen: str = "plantwatch_monitor_quality"  # a metric that has those labels whenever the daemon answers
+    seen: str = "plantwatch_monitor_quality"  # has those labels, or `instance`, whenever the daemon answers
     detail: str = ""  # a template for Prometheus alone
+    link: str = ""  # a template for both
     id: str = ""  # among rules of one name
 
     @property
     def labels(self) -> dict[str, str]:
         return {"rule": self.id} if self.id else {}
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {"summary": self.summary} | ({"description": self.link} if self.link else {})
 
     @property
     def firing(self) -> str:
@@ -47,55 +49,40 @@ class Rule:
     def expression(self) -> str:
         if not self.by:
             return self.test
-        terms = [self.test, f"({self.firing} unless on ({self.by}) {self.seen}) and on () ({DOWN})"]
-        if "asset" in self.by:
+        on = "instance" if "instance" in self.by else self.by
+        terms = [self.test, f"({self.firing} unless on ({on}) {self.seen}) and on () ({DOWN})"]
+        if "asset" in on:
             terms.append(f"{self.firing} and on ({self.by}) {select(REASON, reason=NO_RESULT)}")
         return f"max by ({self.by}) (\n  " + "\n  or ".join(f"({term})" for term in terms) + "\n)"
 
 
-def make_rules(batches: Sequence[Batch]) -> list[Rule]:
-    return [*_equipment(batches), *_blindness(), *_upkeep()]
+def make_rules(page: str | None = None) -> list[Rule]:
+    """`page` is where people reach the status page, if not where Prometheus does."""
+    return [*_equipment(page or "http://{{ $labels.instance }}"), *_blindness(), *_upkeep()]
 
 
-def _equipment(batches: Sequence[Batch]) -> Iterator[Rule]:
-    alike: dict[tuple[str, Alert, bool], dict[Batch, None]] = defaultdict(dict)
-    for batch in batches:
-        curves = {field.name for field in batch.fields if field.steps}
-        for alert in batch.alerts:
-            alike[batch.name, alert, alert.output in curves][batch] = None
-    for (name, alert, curve), some in alike.items():
-        where, detail = scope(list(some), batches) | {"output": alert.output}, ""
-        if alert.labels:
-            matcher = ("label=~" if alert.is_ else "label!~") + any_of(alert.labels)
-            test = select("plantwatch_label", matcher, **where) + " == 1"
-            detail = _look_up("plantwatch_label", "It is {{ .Labels.label }}.", alert.output)
-        else:
-            limit, extreme = (f"> {alert.above}", "max") if alert.below is None else (f"< {alert.below}", "min")
-            metric = (
-                select("plantwatch_forecast_extreme", **where, extreme=extreme)
-                if curve
-                else select("plantwatch_value", **where)
-            )
-            test = f"{metric} {limit}"
-        words = alert.summary or describe(alert)
+def _equipment(page: str) -> Iterator[Rule]:
+    """They hold for any config. There is one for each severity, since a rule of Grafana's has only one."""
+    for severity in SEVERITIES:
         yield Rule(
             "EquipmentAbnormal",
-            f"{name}: {describe(alert)}",
-            test,
-            max(alert.for_, 0),
-            alert.severity,
-            f"{WHO}: " + (f"{{{{ {quote(words)} }}}}" if "{{" in words else words),
-            "asset, monitor",
-            detail=detail,
-            id=fingerprint(name, describe(alert), alert.above, alert.below, alert.severity, alert.summary, curve),
+            f"Equipment abnormal, {severity}",
+            select("plantwatch_alert", severity=severity),
+            0,
+            severity,
+            WHO + ": {{ $labels.summary }}{{ with $labels.signals }}; signals: {{ . }}{{ end }}",
+            "instance, asset, monitor, summary, value, signals, event",
+            "plantwatch_reload_ok",
+            link=page.rstrip("/") + "/?event={{ $labels.event }}",
+            id=severity,
         )
 
 
-def _look_up(metric: str, text: str, output: str | None = None) -> str:
+def _look_up(metric: str, text: str) -> str:
     """What changes while an alert fires cannot be among its labels, or each change would begin a new alert."""
-    pattern = f"{metric}{{asset=%q, monitor=%q{'' if output is None else ', output=%q'}}} == 1"
-    arguments = "$labels.asset $labels.monitor" + ("" if output is None else f" {quote(output)}")
-    return f"{{{{ range printf {quote(pattern)} {arguments} | query }}}}{text}{{{{ else }}}}No data now.{{{{ end }}}}"
+    pattern = quote(f"{metric}{{asset=%q, monitor=%q}} == 1")
+    query = f"printf {pattern} $labels.asset $labels.monitor | query"
+    return f"{{{{ range {query} }}}}{text}{{{{ else }}}}No data now.{{{{ end }}}}"
 
 
 def _blindness() -> Iterator[Rule]:

@@ -14,6 +14,7 @@ from plantwatch_export.history.sources import is_among
 from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
 from plantwatch_export.playing.playback import Playback
 from plantwatch_export.replay.output import writer_for
+from plantwatch_export.replay.report import write_report
 from plantwatch_export.replay.tally import Tally
 from plantwatch_export.terminal import print_json, print_notices
 
@@ -23,6 +24,7 @@ def replay_command(
     target: Annotated[Path, typer.Argument(metavar="CONFIG|MODEL", help="A config, or a bundle by itself.")],
     history: HistoryFiles,
     out: Annotated[Path | None, typer.Option(help="Write every result: .jsonl, .csv or .parquet.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write the events, with their plots, as one page.")] = None,
     run_column: RunColumn = None,
     lab: LabPath = None,
     lab_delay: LabDelay = None,
@@ -32,10 +34,11 @@ def replay_command(
 ) -> None:
     """Play history through the engine, and show what an operator would have seen."""
     write = None if out is None else writer_for(out)
-    if out and is_among(out, [*history, lab or target]):
-        raise UserError(f"{out}: is being read; give --out another name")
+    for option, path in ("--out", out), ("--html", html):
+        if path and is_among(path, [*history, lab or target, target]):
+            raise UserError(f"{path}: is being read; give {option} another name")
     playback = Playback(target, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
-    tally = Tally()
+    tally = Tally(with_excerpts=html is not None)
     if out and write:
         try:
             with write_atomically(out) as file:
@@ -46,6 +49,8 @@ def replay_command(
         for _ in tally.watch(playback):
             pass
     summary = tally.summary(playback.notices)
+    if html:
+        write_report(html, target, tally.events)
     print_notices(summary.notices)
     if as_json:
         print_json(summary)

@@ -52,9 +52,14 @@ class Summary(msgspec.Struct):
     alerts: list[Firing]
     rules: list[tuple[str, str]]  # the monitor and text of every alert, fired or not
     notices: list[str]
+    events: list[dict[str, Any]]  # as /api/events gives them
 
     def __str__(self) -> str:
         parts = [self._qualities()]
+        if unable := list(dict.fromkeys(each.asset for each in self.quality if each.reason == "no_baseline")):
+            names = ", ".join(unable[:MOST_LINES])
+            rest = f" and {len(unable) - MOST_LINES:,} more" * (len(unable) > MOST_LINES)
+            parts.append(f"Had no baseline for some of the time, and so could not alarm: {names}{rest}")
         if self.changes:
             rows = [
                 (each.time, each.asset, each.monitor, each.output, each.before or "", each.after)

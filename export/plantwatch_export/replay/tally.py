@@ -13,11 +13,13 @@ from plantwatch.engine.quality import BAD
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
 from plantwatch.values.times import NEVER, SECOND, format_time
+from plantwatch_export.replay.events import Events
 from plantwatch_export.replay.summary import Change, Firing, Spent, Summary
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, *, with_excerpts: bool = False) -> None:
+        self.events = Events(with_excerpts=with_excerpts)
         self._watches: dict[Batch, _Watch] = {}
 
     def watch(self, blocks: Iterable[Results]) -> Iterator[Results]:
@@ -25,6 +27,7 @@ class Tally:
             if results.batch not in self._watches:
                 self._watches[results.batch] = _Watch(results.batch)
             self._watches[results.batch].add(results)
+            self.events.add(results)
             yield results
 
     def summary(self, notices: list[str]) -> Summary:
@@ -44,6 +47,7 @@ class Tally:
                 dict.fromkeys((batch.name, alerts.describe(each)) for batch in self._watches for each in batch.alerts)
             ),
             notices,
+            [event.published() for event in self.events.newest_first()],
         )
 
 

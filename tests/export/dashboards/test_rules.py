@@ -1,20 +1,15 @@
 """The generated rules under `promtool test rules`. A timeline has one character a minute."""
 
-import json
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
-import plantwatch_sims
-from plantwatch.monitors.bundle import Bundle
 from plantwatch_export.dashboards import dashboards_command
 from plantwatch_export.dashboards.promql import quote
 from tests.support import need
 from tests.support.models import summing_model
 
-BUNDLES = Path(plantwatch_sims.__file__).with_name("bundles")
 ODD = 'a "b" \\ $c [[d]] {{e}} (f|é'
 REASONS = {"b": "stale", "l": "link_down", "s": "not_applicable", "w": "warming_up"}
 
@@ -30,10 +25,9 @@ def series(metric, values, **labels):
 
 
 def monitor(timeline, asset="x", name="sum"):
-    """A digit is a good value, a letter one of REASONS, and a dot no answer from the daemon."""
+    """A digit is a good result, a letter one of REASONS, and a dot no answer from the daemon."""
     of = {"asset": asset, "monitor": name}
     return [
-        series("plantwatch_value", [each if each.isdigit() else None for each in timeline], **of, output="now"),
         series(
             "plantwatch_monitor_quality",
             [None if each == "." else int(each.isdigit()) for each in timeline],
@@ -58,8 +52,15 @@ def daemon(timeline):
     link = [None if each == "." else int(each != "l") for each in timeline]
     return [
         series("up", [int(each != ".") for each in timeline]),
+        series("plantwatch_reload_ok", [None if each == "." else 1 for each in timeline]),
         series("plantwatch_link_up", link, kind="source", link="dcs"),
     ]
+
+
+def alert(timeline, **labels):
+    """As the daemon shows it: 1 while it fires, 0 just after, and a dash or a dot for no series."""
+    of = {"asset": "x", "monitor": "sum", "severity": "warning", "summary": "now above 5", "event": "e1"} | labels
+    return [series("plantwatch_alert", [each if each.isdigit() else None for each in timeline], **of)]
 
 
 def fleet(timeline, assets=1):
@@ -71,18 +72,7 @@ def check(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rules")
     summing_model(folder / "sum.onnx")
 
-    def block(asset, monitor, model, alert):
-        signals = "".join(f"signals.{each.name} = {{}}\n" for each in Bundle.load(model).manifest.inputs)
-        table = f"[assets.monitors.{json.dumps(monitor)}]\nmodel = '{model}'\nalerts = [{{ {alert} }}]\n"
-        return f"[[assets]]\nnames = [{json.dumps(asset)}]\n{signals}{table}"
-
-    blocks = [
-        block("x", "sum", folder / "sum.onnx", 'output = "now", above = 5, for = "2min"'),
-        block(ODD, "sum", folder / "sum.onnx", f'output = "now", below = 2, summary = {json.dumps(ODD)}'),
-        block("unit", ODD, BUNDLES / "reactor.onnx", 'output = "label", is_not = ["steady"], for = "2min"'),
-        block("next", "ahead", BUNDLES / "reactor-forecast.onnx", 'output = "pressure", above = 16'),
-    ]
-    (folder / "plant.toml").write_text("".join(blocks))
+    (folder / "plant.toml").write_text('[[assets]]\nnames = ["x"]\nsignals.a = {}\nmonitors.sum.model = "sum.onnx"')
     dashboards_command(folder / "plant.toml", folder)
     rules = folder / "prometheus/plantwatch.rules.yml"
     rules.write_text(rules.read_text().replace("interval: 10s", "interval: 1m"))
@@ -108,7 +98,6 @@ def check(tmp_path_factory):
         done = subprocess.run([need("promtool"), "test", "rules", folder / "test.yml"], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    check.ids = [rule["labels"].get("rule") for rule in yaml.safe_load(rules.read_text())["groups"][0]["rules"]]
     return check
 
 
@@ -118,13 +107,14 @@ def notice(name, minute, labels, **annotations):
 
 
 # fmt: off
-def test_an_alert_waits_fires_and_resolves(check):
-    check(fleet(          "199199991"),
-        EquipmentAbnormal="------11-")
+def test_an_alert_that_came_and_went_between_two_scrapes_is_reported(check):
+    check(fleet(          "1111111") + alert("-0--110"),
+        EquipmentAbnormal="-1--111")
 
 
 def test_losing_data_does_not_resolve_an_alert(check):
-    check(fleet(          "999bbbllll...wwww91"),
+    check(alert(          "--11111111...11111-") +
+        fleet(            "999bbbllll...wwww91"),
         EquipmentAbnormal="--1111111111111111-",
         MonitorBlind=     "-----111111111111--",
         LinkDown=         "-------111111------",
@@ -139,8 +129,7 @@ def test_losing_data_does_not_raise_one(check):
 
 
 def test_a_stopped_machine_is_no_alert(check):
-    check(fleet(          "wwww999sssss"),
-        EquipmentAbnormal="------1-----")
+    check(fleet("wwww999sssss"))
 
 
 def test_one_dead_link_is_one_alert(check):
@@ -157,36 +146,14 @@ def test_one_silent_gateway_is_one_alert(check):
 def test_a_few_blind_monitors_are_each_named(check):
     check(fleet(     "1bbbb1", assets=4),
         MonitorBlind="---44-")
-
-
-def test_an_asset_that_leaves_the_config_takes_its_alert_along(check):
-    check(daemon(         "111111") + monitor("9999.."),
-        EquipmentAbnormal="--11--")
 # fmt: on
 
 
-def test_names_stay_text_and_each_block_keeps_its_own_alerts(check):
-    labels = {"asset": ODD, "monitor": "sum", "rule": check.ids[1]}
-    notices = [notice("EquipmentAbnormal", 4, labels, summary=f"{ODD} sum: {ODD}")]
-    check(daemon("11111") + monitor("99991", ODD) + monitor("11111"), notices, EquipmentAbnormal="----1")
-
-
-def test_a_change_between_abnormal_labels_is_the_same_alert(check):
-    of, names = {"asset": "unit", "monitor": ODD}, {"s": "steady", "a": "leak", "b": "trip"}
-    labels = [
-        series("plantwatch_label", [int(each == key) for each in "sababs"], **of, output="label", label=label)
-        for key, label in names.items()
-    ]
-    words = {"summary": f"unit {ODD}: label is not steady for 2min", "description": "It is trip."}
-    notices = [notice("EquipmentAbnormal", 4, of | {"rule": check.ids[2]}, **words)]
-    check(daemon("111111") + labels, notices, EquipmentAbnormal="---11-")
-
-
-def test_a_forecast_is_tested_at_every_step(check):
-    peak = series(
-        "plantwatch_forecast_extreme", [15, 17, 15], asset="next", monitor="ahead", output="pressure", extreme="max"
-    )
-    check([*daemon("111"), peak], EquipmentAbnormal="-1-")
+def test_a_notification_names_the_signals_links_to_the_event_and_keeps_names_as_text(check):
+    labels = {"asset": ODD, "monitor": "sum", "severity": "info", "summary": ODD, "signals": "a, b", "event": "e2"}
+    words = {"summary": f"{ODD} sum: {ODD}; signals: a, b", "description": "http://box/?event=e2"}
+    notices = [notice("EquipmentAbnormal", 1, labels | {"instance": "box", "rule": "info"}, **words)]
+    check(daemon("11") + alert("-1", **labels), notices, EquipmentAbnormal="-1")
 
 
 @pytest.mark.parametrize(("timeline", "drift", "fires"), [("1", 3.5, "1"), ("1", 2.5, "-"), ("s", 3.5, "-")])
@@ -203,7 +170,7 @@ def test_the_daemons_own_troubles(check):
         series("plantwatch_link_events_total", [0] * 18 + [5] * 2, kind="sink", link="out", event="dropped"),
     ]
     check(
-        daemon("1" * 20) + troubles,
+        [series("up", [1] * 20), *troubles],
         ReloadRefused="-----111------------",
         StateNotSaved="-----------------111",
         TicksSkipped="----------------1111",

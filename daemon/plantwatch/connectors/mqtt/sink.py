@@ -1,5 +1,6 @@
 """Results as retained JSON messages, with a status topic and a backfill of what an outage held up."""
 
+import asyncio
 from collections.abc import Sequence
 from itertools import repeat
 
@@ -7,11 +8,13 @@ from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.mqtt.backfill import Backfill, Courier
 from plantwatch.connectors.mqtt.connection import Connection
+from plantwatch.connectors.mqtt.events import EventSender
 from plantwatch.connectors.mqtt.handler import Handler
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.settings import BrokerSinkSettings
 from plantwatch.connectors.mqtt.topics import check_topic
 from plantwatch.connectors.source import SourceSettings
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
 from plantwatch.state.outbox import Message
@@ -36,7 +39,7 @@ class MqttSinkSettings(BrokerSinkSettings, frozen=True, kw_only=True):
     def check_loop(self, batches: Sequence[Batch], source: SourceSettings, bindings: Sequence[Binding]) -> None:
         topics = [topic for batch in batches for topic in self.topics(batch)]
         topics += [f"{topic}/backfill" for topic in topics]
-        self.refuse_loop([*topics, f"{self.prefix}/status"], source, bindings, "prefix")
+        self.refuse_loop([*topics, f"{self.prefix}/status", f"{self.prefix}/events"], source, bindings, "prefix")
 
     def create(self, name: str, link: Link, context: Context) -> "MqttSink":
         return MqttSink(name, self, link, context)
@@ -49,6 +52,7 @@ class MqttSink(Handler):
         self._connection = Connection(settings, link, context, self)
         self._backfill = Backfill(name, settings, link, context)
         self._courier = Courier(settings, link, context) if settings.version != "5" else None
+        self._events = EventSender(name, f"{settings.prefix}/events", link, context)
         self._topics: dict[Batch, list[str]] = {}
         self._current: set[str] = set()
         self._owed: dict[str, bytes] = {}  # by topic, the newest result that the broker may not have
@@ -67,8 +71,16 @@ class MqttSink(Handler):
             if not self._connection.send(messages):
                 self._keep(messages)
 
+    def announce(self, events: Sequence[Event]) -> None:
+        self._events.add(events)
+
     async def run(self) -> None:
-        await self._backfill.run(self._connection, self._as_backfill, self._courier)
+        sending = asyncio.create_task(self._events.run(self._connection))
+        try:
+            await self._backfill.run(self._connection, self._as_backfill, self._courier)
+        finally:
+            sending.cancel()
+            await asyncio.wait([sending])
 
     def will(self) -> Outgoing:
         return self._status, b"offline", 1, True
@@ -82,6 +94,7 @@ class MqttSink(Handler):
         self._owed = {}
         self._clear_leftovers()
         self._backfill.allowed.set()
+        self._events.due.set()
 
     def on_turn(self) -> None:
         if self._cleared_at is not None and self._connection.queue.settled >= self._cleared_at:

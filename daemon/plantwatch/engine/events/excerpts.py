@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 
 from plantwatch.engine.alerts import limits_of
+from plantwatch.engine.arrays import Times
 from plantwatch.engine.events.event import Event
-from plantwatch.engine.trends import Column, Recent, Trend, join_trends
+from plantwatch.engine.results import Results
+from plantwatch.engine.trends import Column, Numbers, Recent, Trend, join_trends
 
 BEFORE, AFTER = 180, 120  # ticks
 RING = 300  # ticks, enough for those before and a piece of a block
@@ -47,18 +49,24 @@ class Cutter:
     """Cuts excerpts out of a batch's ring before they are overwritten."""
 
     def __init__(self, recent: Recent) -> None:
-        self._recent, self._period = recent, int(recent.batch.period)
-        self.piece_ticks = len(recent.times) // 3  # the most that may be put in the ring between two cuts
-        self.width = len(recent.columns)
+        self.recent, self._period = recent, int(recent.batch.period)
+        self._piece_ticks = len(recent.times) // 3  # the most that may be put in the ring between two cuts
         self.followed: list[_Followed] = []
 
     def follow(self, event: Event, taken: int | None = None) -> None:
-        asset = self._recent.batch.assets.index(str(event.asset))
+        asset = self.recent.batch.assets.index(str(event.asset))
         self.followed.append(_Followed(event, asset, taken or event.start - (BEFORE + 1) * self._period))
+
+    def pieces(self, results: Results) -> Iterator[tuple[Times, Numbers]]:
+        """The new ticks of some results. Put each piece in the ring, and then call `cut`."""
+        if results.inputs is not None and results.times.item(0) > self.recent.newest:
+            for start in range(0, len(results.times), self._piece_ticks):
+                some = slice(start, start + self._piece_ticks)
+                yield results.times[some], self.recent.read(results, some)
 
     def cut(self, *, everything: bool = False) -> Iterator[Excerpt]:
         """What is due. All up to an event's start is due at once, so that a crash cannot lose it."""
-        newest, stride = self._recent.newest, min(STRIDE, self.piece_ticks) * self._period
+        newest, stride = self.recent.newest, min(STRIDE, self._piece_ticks) * self._period
         for each in self.followed:
             start, end = each.event.start, self._end(each)
             due = everything or each.taken < start or newest >= min(each.taken + stride, end)
@@ -75,8 +83,8 @@ class Cutter:
         return followed.event.start + AFTER * self._period
 
     def _piece(self, followed: _Followed, end: int) -> Excerpt:
-        trend = self._recent.trend(followed.asset).between(followed.taken + 1, end)
-        limits = limits_of(self._recent.batch.task_of(followed.asset))
+        trend = self.recent.trend(followed.asset).between(followed.taken + 1, end)
+        limits = limits_of(self.recent.batch.task_of(followed.asset))
         times, numbers = trend.first.astype("<i8").tobytes(), trend.low.astype("<f4").tobytes()
         return Excerpt(followed.event.id, self._period, trend.columns, limits, times, numbers)
 

@@ -72,12 +72,9 @@ class Past:
         cutter, excerpts = self._cutters[results.batch], list[Excerpt]()
         if changes:
             self._follow(cutter, changes, results.times.item(0))
-        recent = self.trends.recent[results.batch]
-        if results.inputs is not None and results.times.item(0) > recent.newest:
-            for start in range(0, len(results.times), cutter.piece_ticks):
-                some = slice(start, start + cutter.piece_ticks)
-                self.trends.add(results.batch, results.times[some], recent.read(results, some))
-                excerpts += cutter.cut() if cutter.followed else ()
+        for times, numbers in cutter.pieces(results):
+            self.trends.add(results.batch, times, numbers)
+            excerpts += cutter.cut() if cutter.followed else ()
         if changes or excerpts:
             self._tell(changes, excerpts)
 
@@ -134,7 +131,7 @@ class Past:
 
     def _follow(self, cutter: Cutter, changes: Sequence[Event], since: int) -> None:
         """As many as there is room for. Half of it is for alerts alone."""
-        size = 4 * (BEFORE + AFTER) * (cutter.width + 2)
+        size = 4 * (BEFORE + AFTER) * (len(cutter.recent.columns) + 2)
         begun = [event for event in changes if event.start >= since and wants_excerpt(event)]
         for event in sorted(begun, key=lambda event: event.kind != "alert"):
             share = 1 if event.kind == "alert" else 0.5
