@@ -58,7 +58,7 @@ class Player:
         rows = max(BLOCK_SAMPLES // len(self.engine.circuit.keys), 16)
         times = [tag.time for tag in self._tags.values()]
         densest = max(times, key=len, default=np.zeros(0, np.int64))
-        by_ticks = np.arange(self.start, self.end, rows * self._period)[1:]
+        by_ticks = np.arange(self.start, self.end, min(rows * self._period, NEVER))[1:]
         by_samples = densest[rows : np.searchsorted(densest, self.end) : rows]
         ends = np.union1d(
             by_ticks, np.append(by_samples if len(by_samples) > 1.5 * len(by_ticks) else self.end, self.end)
