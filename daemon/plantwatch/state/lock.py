@@ -1,7 +1,7 @@
 """One process at a time in a state folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,6 +15,7 @@ class Lock:
         self._path = state_dir / "lock"
         self._lock = FileLock(self._path, blocking=False)
         self._id: object = None
+        self._mode: int | None = None  # of the folder
 
     @property
     def lost(self) -> bool:
@@ -26,6 +27,11 @@ class Lock:
         self.release()
         with at(self._path.parent):
             make_private_folder(self._path.parent)
+            if self._mode is None:
+                self._mode = self._path.parent.stat().st_mode
+            else:  # whatever wrote first has made it again, open to all
+                with suppress(PermissionError):
+                    self._path.parent.chmod(self._mode)
             try:
                 self._lock.acquire()
             except Timeout:
