@@ -157,10 +157,14 @@ def _follow(
 
 def _expected(values: NDArray[np.float32], known: Habits) -> Mask:
     """Where a value may well stay as it is: at an end stop, or on a machine that is off."""
-    resting = (values == 0) | (values == 100) | (values == known.low) | (values == known.high)
+    unseen = (values < known.low) | (values > known.high)
     outside = (values < known.least) | (values > known.most)
-    off = np.abs(values) < known.stopped_below
-    expected: Mask = resting | outside | off.any(axis=-1, keepdims=True)
+    resting = (((values == 0) | (values == 100)) & ~unseen) | (values == known.low) | (values == known.high)
+    near_zero = np.abs(values) < known.stopped_below
+    # Alone, a zero that training never saw and that would pass for good may as well be a dead transmitter.
+    vouched = (known.low < known.stopped_below) | outside | np.isnan(known.low)
+    off = (near_zero & vouched).any(axis=-1) | (near_zero.sum(axis=-1) > 1)
+    expected: Mask = resting | outside | off[..., None]
     return expected
 
 

@@ -79,6 +79,12 @@ def test_an_input_without_training_data_is_learnt_live_and_a_setpoint_is_left_al
     assert {each.signal for each in line.results} == {None, "a"}
 
 
+def test_a_zero_that_training_never_saw_is_a_stop_only_if_another_input_agrees():
+    inputs = [Input(name, low=8, high=90, mean=50, longest_still=MINUTE) for name in "ab"]
+    assert flagged(play(Timeline(Sum(inputs, period=60)), np.column_stack([np.zeros(20), moving(20)])))
+    assert not flagged(play(Timeline(Sum(inputs, period=60)), np.zeros((20, 2))))
+
+
 def test_a_stop_is_known_without_training_data_too():
     rows = np.vstack([moving((120, 2)), np.tile([21.5, -0.08], (100, 1))])
     assert not flagged(play(Timeline(Sum(["a", "b"], period=60)), rows, step=10))
