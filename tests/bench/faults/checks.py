@@ -14,7 +14,7 @@ from plantwatch.values.times import NEVER, SECOND, from_datetime
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.playback import Playback
 from tests.bench.faults.quiet import SENTINEL
-from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, PERIOD, WINDOW
+from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, PERIOD, WINDOW, is_result
 
 # How long a value may stand after the plant has moved on: the signal's max_age, the time allowed for noticing a
 # silent server or broker, and that for passing a stored lab result to the engine.
@@ -28,7 +28,7 @@ def time_of(result):
 
 
 def witnessed(rig):
-    return [(each.topic, each.payload) for each in list(rig.heard.messages) if each.payload.startswith(b"{")]
+    return [(each.topic, each.payload) for each in list(rig.heard.messages) if is_result(each.payload)]
 
 
 def wrong_good_results(rig):

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from plantwatch.values.times import HOUR, SECOND, format_time
 from tests.bench.faults.checks import time_of
 from tests.bench.faults.quiet import SENTINEL
-from tests.bench.faults.rig import ASSETS, OTHER_SENSOR
+from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, is_result
 from tests.support import plantwatch, until
 
 
@@ -39,7 +39,7 @@ async def killed(rig):
     await asyncio.to_thread(rig.daemon.stop, signal.SIGKILL)
     await asyncio.to_thread(rig.heard.sync)
     rig.kills.append(
-        max(time_of(json.loads(each.payload)) for each in rig.heard.messages[-30:] if each.payload[:1] == b"{")
+        max(time_of(json.loads(each.payload)) for each in rig.heard.messages[-100:] if is_result(each.payload))
     )
     yield
     await asyncio.to_thread(rig.daemon.start)

@@ -54,6 +54,11 @@ signals.noise = {{ source = "field", topic = "field/noise" }}
 """ + "".join(f'monitors.{name} = {{{{ model = "{name}.onnx" }}}}\n' for name in MONITORS)
 
 
+def is_result(payload):
+    """The sinks publish events and their status too."""
+    return b'"valid_until"' in payload
+
+
 class Rig:
     def __init__(self, folder, seed):
         self.folder, self.random = folder, random.Random(seed)
@@ -139,7 +144,7 @@ class Rig:
     def _acknowledged(self, topic, payload):
         if topic == "lab/d":
             self.labs.setdefault(json.loads(payload)["x"], self.published_until())
-        elif payload.startswith(b"{"):
+        elif is_result(payload):
             self.delivered.append((topic, payload))
 
     async def _play_mqtt(self):
