@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 from plantwatch.config.plan import Plan
+from plantwatch.connectors.advice import Advice, config_lines
 from plantwatch.engine.core import Engine
 from plantwatch.engine.log import FIRST
 from plantwatch.engine.quality import Reason, reason_of
@@ -107,7 +108,7 @@ class _Listener:
             self._engine.feed_labs(labs)
             self._engine.release_labs(self._clock.now())
             self._lateness = self._setup.lateness(links.granted)
-            timely = not any(each.delays.advice(self._lateness[name]) for name, each in links.sources.items())
+            timely = not any(each.timing.advice(self._lateness[name]) for name, each in links.sources.items())
             if waited > 2 * SECOND and self._heard[wanted].all() and timely:
                 break
         self._now, self._current = self._clock.now(), self._engine.current()
@@ -156,17 +157,26 @@ class _Listener:
         good = self._all_up
         for name, source in self._links.sources.items():
             line = self._details[name] or "connected"
-            if span := source.delays.span():
-                line += f"; samples arrive {span[0] / SECOND:.2f} to {span[1] / SECOND:.2f} s after their time"
-            if advice := source.delays.advice(self._lateness[name]):
-                good, line = False, f"{line}. In [sources.{name}] set:\n" + advice.replace(", ", "\n")
-                if span and abs(span[0]) > 20 * MINUTE and abs(math.remainder(span[0], 15 * MINUTE)) < MINUTE:
-                    line += (
-                        "\nThat looks like a time zone. If its times are local, set the config's timezone instead, "
-                        'such as "Europe/Berlin": an offset goes wrong when daylight saving changes.'
-                    )
-            console.print(f"source {name}: {line}", soft_wrap=True)
+            if span := source.timing.span():
+                line += f"; samples arrive {span[0]:.2f} to {span[1]:.2f} s after their time"
+            advice = source.timing.advice(self._lateness[name])
+            good &= not advice
+            console.print(f"source {name}: {line}", *self._advice_lines(name, advice), sep="\n", soft_wrap=True)
         return good
+
+    def _advice_lines(self, source: str, advice: list[Advice]) -> list[str]:
+        lines = [f"  {each.cause}. {each.caution}".rstrip() for each in advice[:MOST_ROWS]]
+        if tables := config_lines(advice):
+            lines += ["Add this to the config. Where it has the table already, set the keys there.", *tables]
+        # Only MQTT has times without a zone, and the config's timezone would move those of its other sources too.
+        mqtt = [name for name, each in self._setup.config.sources.items() if each.kind == "mqtt"]
+        offsets = [each.source_offset * SECOND for each in advice] if mqtt == [source] else []
+        if any(abs(offset) > 20 * MINUTE and abs(math.remainder(offset, 15 * MINUTE)) < MINUTE for offset in offsets):
+            lines.append(
+                "# That looks like a time zone. If its times are text without a zone, set the config's timezone "
+                'instead, such as "Europe/Berlin": an offset goes wrong when daylight saving changes.'
+            )
+        return lines
 
     def _training_ranges(self) -> dict[int, list[float]]:
         """By channel and in its own unit: the range in training, and the range that is not yet far outside it."""

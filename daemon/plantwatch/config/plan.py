@@ -71,15 +71,18 @@ def make_plan(
     places: Sequence[str] = (),
     grace: int = GRACE,
     apart: Collection[str] = (),
+    own_traits: Mapping[str, Mapping[str | None, Traits]] = {},
 ) -> Plan:
     """`traits` are by source name. `places` are the blocks' keys in the user's file, like "assets[0].", for errors.
 
-    `apart` holds the ids of models that are too slow to share a batch with others.
+    `apart` holds the ids of models that are too slow to share a batch with others. `own_traits` replace `traits`
+    for the block that an asset is first in.
     """
     make_task = tasks or Tasks()
     wired, start = [], 0
     for block, place in zip(blocks, places or [""] * len(blocks), strict=True):
-        wired.append(WiredBlock(block, start, place, traits, make_task))
+        block_traits = own_traits.get(block.names[0], traits) if block.names else traits
+        wired.append(WiredBlock(block, start, place, block_traits, make_task))
         start += len(block.names) * len(block.signals)
 
     signal_names = [None, *dict.fromkeys(name for block in blocks for name in block.signals)]

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from plantwatch.config.bindings import bindings_by_source
 from plantwatch.config.plan import Plan
-from plantwatch.connectors.delays import Delays
 from plantwatch.connectors.link import BEAT, CONNECTING, Context, Link
 from plantwatch.connectors.sink import EventSink, Sink, SinkSettings
 from plantwatch.connectors.source import Inbox, Source, SourceSettings
+from plantwatch.connectors.timing_check import TimingCheck
 from plantwatch.engine.events.event import Event
 from plantwatch.engine.log import LabResult, Samples, join
 from plantwatch.engine.results import Results
@@ -50,9 +50,8 @@ class _Running:
 @dataclass(eq=False)
 class RunningSource(_Running):
     link: Inbox
-    delays: Delays
+    timing: TimingCheck
     labs_fed: int = 0
-    troubles_seen: int = 0
     doubted: NDArray[np.intp] | None = None  # its signals that wait for it to catch up
     caught_up_at: float = 0.0
 
@@ -126,7 +125,9 @@ class Links:
             with at(f"sources.{name}"):
                 inbox = Inbox(name, sources[name], len(bindings), context)
                 source = sources[name].create(bindings, inbox, context)
-                self.sources[name] = RunningSource(definition, inbox, source, Delays(sources[name]))
+                inbox.apply_own_timing(bindings)
+                timing = TimingCheck(name, inbox, bindings, context)
+                self.sources[name] = RunningSource(definition, inbox, source, timing)
         for name, sink in sinks.items():
             if old and name in old.sinks and old.sinks[name].definition == sink:
                 self.sinks[name] = old.sinks[name]
@@ -193,7 +194,7 @@ class Links:
             source.labs_fed = len(source.link.labs)
             # A stored lab result is as good as ever while its link is down.
             if samples and len(samples.channel) and not source.link.settings.lab:
-                source.delays.observe(samples)
+                source.timing.observe(samples)
                 batches.append(samples._replace(channel=self.channels[name][samples.channel]))
         return join(batches) if batches else None, labs
 
@@ -222,20 +223,12 @@ class Links:
             if len(index := index[own[index] == channels]):
                 binding = source.definition[1][index[0]]
                 source.link.count(kind, _TROUBLES[kind].format(f"{binding.asset}.{binding.name}"), len(index))
+                source.timing.note_trouble(index)
 
     def advise(self, lateness: Mapping[str, int]) -> None:
-        """Where samples have kept missing their ticks since the last call, say what to set."""
+        """Where samples keep missing their ticks, say what to set."""
         for name, source in self.sources.items():
-            before, source.troubles_seen = (
-                source.troubles_seen,
-                source.link.counts["late"] + source.link.counts["ahead"],
-            )
-            advice = source.delays.advice(lateness[name]) if source.troubles_seen >= before + 3 else None
-            if advice and not source.link.advice:
-                log.warning(
-                    "source %s: its samples keep missing their ticks; in [sources.%s] set %s", name, name, advice
-                )
-            source.link.advice = advice
+            source.timing.review(lateness[name])
 
     def _beat(self, lateness: int) -> float:
         """Seconds between reads: one comes just before every tick and every close, or at least not long before."""

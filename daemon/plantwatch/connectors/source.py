@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from plantwatch.config.bindings import Binding
 from plantwatch.connectors import SOURCES
 from plantwatch.connectors.announced import unit_conflict
 from plantwatch.connectors.link import Context, Link
+from plantwatch.connectors.timing import AssetTiming, TimeBase
 from plantwatch.engine.log import FIRST, LabResult, Samples, join
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
@@ -31,8 +32,9 @@ class SourceSettings(Settings, frozen=True, kw_only=True):
 
     kind: str
     lateness: Duration | None = None
-    time: Literal["source", "arrival"] = "source"
+    time: TimeBase = "source"
     clock_offset: Duration = Duration(0)  # added to the source's times
+    assets: dict[str, AssetTiming] = {}  # those for which these three differ
 
     @classmethod
     def variant(cls, table: Mapping[str, Any]) -> type[Self]:
@@ -43,6 +45,15 @@ class SourceSettings(Settings, frozen=True, kw_only=True):
 
     def default_lateness(self) -> int:
         return 500 * MILLISECOND
+
+    def timing(self, asset: str, signal: str) -> tuple[TimeBase, int]:
+        """The `time` and `clock_offset` that hold for one signal."""
+        time, offset = self.time, self.clock_offset
+        if own := self.assets.get(asset):
+            for table in filter(None, [own, own.signals.get(signal)]):
+                time = table.time or time
+                offset = offset if table.clock_offset is None else table.clock_offset
+        return time, offset
 
     def check_signal(self, signal: Signal) -> None:
         """Raise UserError unless the signal has the keys that this kind of source needs."""
@@ -65,17 +76,25 @@ class Inbox(Link):
         self.settings, self.size, self._now = settings, size, context.clock.now
         self.granted_lateness: int | None = None  # set where the server grants slower intervals than were asked for
         self.measured_offset: int | None = None  # our clock minus the server's, where the protocol tells
-        self.advice: str | None = None  # the settings that would suit its timing, while samples miss their ticks
+        self.advice: dict[int, str] = {}  # by index, while a signal's samples miss their ticks: why, and what to set
         self.problems: dict[int, str] = {}  # by index: what is wrong with one signal, such as an unknown node
         self.labs: list[LabResult] = []  # append only what is safely stored
         self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
         self._unit_conflicts: dict[int, str] = {}  # by index
         self._units_checked = 0  # of the batches
+        self._timed = np.array([settings.time == "source"])  # these two: one for all signals, or [signals]
+        self._offsets = np.array([settings.clock_offset], np.int64)
         self._batches: list[Samples] = []
         self._waiting = self._drained = 0
         self._lost = np.zeros(size, bool)
         self._start_rows()
         self.mark(range(size), Status.LINK_DOWN)
+
+    def apply_own_timing(self, bindings: Sequence[Binding]) -> None:
+        """Heed the settings of single assets and signals."""
+        if self.settings.assets:
+            bases, offsets = zip(*(self.settings.timing(each.asset, each.name) for each in bindings), strict=True)
+            self._timed, self._offsets = np.array(bases) == "source", np.array(offsets, np.int64)
 
     def add_row(self, arrival: int, indexes: "array[int]", values: bytes, time: int, status: int) -> None:
         """Samples with one time and status, such as a message's fields. `values` are packed doubles."""
@@ -139,11 +158,12 @@ class Inbox(Link):
         batch = join(self._batches)
         self._batches, self._waiting = [], 0
         self._units_checked = 0
-        timed = (batch.time > 0) & (self.settings.time == "source")
+        own = batch.channel if len(self._timed) > 1 else 0
+        timed = (batch.time > 0) & self._timed[own]
         untimed = batch.arrival + np.minimum(batch.time, 0)
         # What a source had read but not handled by the last call reaches the engine only now, and its log must say so.
         arrival = np.maximum(batch.arrival, min(last + 1, self._drained))
-        return batch._replace(time=np.where(timed, batch.time + self.settings.clock_offset, untimed), arrival=arrival)
+        return batch._replace(time=np.where(timed, batch.time + self._offsets[own], untimed), arrival=arrival)
 
     def _refuse_wrong_units(self) -> None:
         self._end_rows()

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from plantwatch.engine.intake import Changes, Report
 from plantwatch.engine.log import join, take
+from plantwatch.engine.outages import BLIP, Outages
 from plantwatch.engine.quality import BAD, Reason, Verdicts, reason_of, verdict
 from plantwatch.engine.runs import Runs, running_max
 from plantwatch.engine.snapshot import Table
@@ -53,6 +54,7 @@ class Aligner:
         self._waiting = 0  # changes in those two
         self._missed = np.zeros((4, size), bool)  # whether each of the latest samples missed its tick
         self._sums = np.zeros((3 * means, size))  # since the last tick: value x time, time with a value, time uncertain
+        self._outages = Outages(held) if lateness > BLIP else None
         self.watermark = self._folded = 0
 
     def columns(self, channels: NDArray[np.intp], mean: Any = False) -> NDArray[np.intp]:
@@ -62,6 +64,8 @@ class Aligner:
         """Changes of its own channels. They are looked at together when a tick is due, which is much cheaper."""
         self._arrived.append((changes, self.watermark))
         self._waiting += len(changes.at)
+        if self._outages:
+            self._outages.add(self._column.take(changes.channel), changes)
 
     def advance(self, watermark: int, most: int) -> Rows | None:
         """The rows of the ticks that the watermark has passed, but of no more than the `most` latest."""
@@ -91,6 +95,9 @@ class Aligner:
         rows = Rows(times, known.value.take(at_ticks), verdicts)
         if self._means:
             rows = self._with_means(rows, known, index, cell)
+        if self._outages:
+            dead = verdict(self._outages.down_at(times + self.lateness) * Reason.LINK_DOWN, self._blame)
+            rows = rows._replace(verdicts=np.maximum(rows.verdicts, np.tile(dead, 1 + self._means)))
         self._held, self._folded = take(known, index[-1]), self.watermark
         return rows
 
@@ -180,6 +187,8 @@ class Aligner:
         self._fold(self.watermark // self.period + 1)
         columns = {name: getattr(self._held, name) for name in _HELD}  # a fold replaces these, and changes none
         columns |= {f"pending.{name}": column for name, column in self._thin_pending()._asdict().items()}
+        if self._outages:
+            columns["down_since"] = self._outages.since.copy()
         return columns | {"missed": self._missed.T.copy(), "sums": self._sums.T.copy()}
 
     def resume_at(self, watermark: int) -> None:
@@ -190,6 +199,8 @@ class Aligner:
             getattr(self._held, name)[mine] = table.columns[name][theirs]
         self._held = self._blame_self(self._held)
         self._missed.T[mine] = table.columns["missed"][theirs]
+        if self._outages and "down_since" in table.columns:
+            self._outages.since[mine] = table.columns["down_since"][theirs]
         if self._means and table.columns["sums"].size and table.time // self.period == self.watermark // self.period:
             self._sums.T[mine] = table.columns["sums"][theirs]
         column = np.full(len(table.keys), -1)

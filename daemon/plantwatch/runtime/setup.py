@@ -1,7 +1,7 @@
 """A config file, checked whole without touching the network."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -19,6 +19,7 @@ from plantwatch.connectors.link import Context
 from plantwatch.connectors.links import Links
 from plantwatch.connectors.sink import SinkSettings
 from plantwatch.connectors.source import SourceSettings
+from plantwatch.runtime.lateness import check_timing_names, own_lateness, split_by_lateness
 from plantwatch.values import settings
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
@@ -54,6 +55,8 @@ class Setup:
             blocks, places = expand_blocks(config.assets)
             for block, place in zip(blocks, places, strict=True):
                 _check_signals(config, block, place)
+            check_timing_names(blocks, config.sources)
+        blocks, places = split_by_lateness(blocks, places, config.sources)
         if shard:
             blocks = [msgspec.structs.replace(block, names=list(filter(shard.owns, block.names))) for block in blocks]
         return cls(path, config, shard, blocks, places, Tasks(old))
@@ -97,8 +100,20 @@ class Setup:
             name: Traits(lateness[name], source.on_change and not from_file, source.lab, _origin(source))
             for name, source in self.config.sources.items()
         }
+        own_traits = {
+            asset: traits | {name: replace(traits[name], lateness=value) for name, value in own.items()}
+            for asset, own in own_lateness(self.config.sources).items()
+        }
         with at(self.path):
-            plan = make_plan(self.blocks, traits, self.tasks, places=self.places, grace=GRACE * speed, apart=apart)
+            plan = make_plan(
+                self.blocks,
+                traits,
+                self.tasks,
+                places=self.places,
+                grace=GRACE * speed,
+                apart=apart,
+                own_traits=own_traits,
+            )
             if not from_file and self.config.sinks:
                 self._check_sinks(plan)
         return plan

@@ -84,8 +84,8 @@ def status(overview: Overview, query: Query) -> dict[str, Any]:
 def _links(links: Links) -> Iterator[dict[str, Any]]:
     for kind, running in ("source", links.sources), ("sink", links.sinks):
         for name, each in running.items():
-            link, advice = each.link, getattr(each.link, "advice", None)
-            late = advice and f"samples keep missing their ticks; in [sources.{name}] set {advice}"
+            link = each.link
+            late = next(iter(getattr(link, "advice", {}).values()), None)
             yield {
                 "kind": kind,
                 "name": name,

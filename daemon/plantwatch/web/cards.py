@@ -148,8 +148,8 @@ def _why(overview: Overview, reason: Reason, asset: str, name: str | None) -> st
             known = f"Source {source}: {inbox.detail}"
         elif reason in (Reason.LINK_DOWN, Reason.STALE, Reason.BAD_INPUT, Reason.WARMING_UP) and problem:
             known = f"Source {source}: {problem}"
-        elif reason in (Reason.LATE, Reason.CLOCK_SKEW) and inbox.advice:
-            known = f"In [sources.{source}] set {inbox.advice}"
+        elif reason in (Reason.LATE, Reason.CLOCK_SKEW, Reason.STALE) and int(index) in inbox.advice:
+            known = f"Source {source}: {inbox.advice[int(index)]}"
     return why(reason, name, known)
 
 

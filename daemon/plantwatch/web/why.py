@@ -12,7 +12,7 @@ WORDS = {
     ),
     Reason.CLOCK_SKEW: (
         "The timestamps of {signal} are ahead, or run backwards.",
-        "Set the sender's clock, or the source's clock_offset.",
+        "Set the sender's clock, or run plantwatch check --connect.",
     ),
     Reason.FROZEN: ("The reading of {signal} has stopped changing.", "Check for a stuck transmitter or a held tag."),
     Reason.STALE: ("No fresh sample of {signal}.", "Check that it is still sent, or raise its max_age."),
@@ -43,7 +43,7 @@ WORDS = {
         "The reading of {signal} is far outside the training data.",
         "Check its unit and transmitter; retrain if this is normal running.",
     ),
-    Reason.LATE: ("Samples of {signal} keep missing their ticks.", "Raise the source's lateness."),
+    Reason.LATE: ("Samples of {signal} keep missing their ticks.", "Run plantwatch check --connect for advice."),
     Reason.LAB_OVERDUE: ("The lab result for {signal} is overdue.", "Enter one with plantwatch lab add."),
 }
 

@@ -1,6 +1,7 @@
 """`plantwatch check --connect`, on mistakes that people make."""
 
 import threading
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -36,6 +37,39 @@ def test_local_times_without_a_zone_are_told_from_a_wrong_clock(tmp_path):
         try:
             assert "set the config's timezone" in check("")
             assert "samples arrive 0." in check('timezone = "Asia/Tokyo"')
+        finally:
+            stop.set()
+            thread.join()
+
+
+def test_what_check_prints_for_one_slow_device_can_be_pasted(tmp_path):
+    summing_model(tmp_path / "sum.onnx")
+    path, stop = tmp_path / "plant.toml", threading.Event()
+
+    def gateways():
+        while not stop.wait(0.2):
+            for asset, behind in ("unit1", 0), ("unit2", 3600):
+                broker.publish(asset, {"time": time.time() - behind, "a": 1})
+
+    with Mosquitto(tmp_path) as broker:
+        config = f"""
+            [sources.broker]
+            kind = "mqtt"
+            url = "{broker.url}"
+            lateness = "2s"
+            [[assets]]
+            names = ["unit1", "unit2"]
+            signals.a = {{ source = "broker", topic = "{{asset}}", field = "a" }}
+            monitors.sum.model = "sum.onnx"
+        """
+        path.write_text(config)
+        (thread := threading.Thread(target=gateways)).start()
+        try:
+            advice = plantwatch("check", path, "--connect", "--wait", "3", check=False).stdout.split("keys there.")[1]
+            assert "[sources.broker.assets.unit2]" in advice
+            assert "unit1" not in advice and "timezone" not in advice
+            path.write_text(config + advice)
+            plantwatch("check", path, "--connect")
         finally:
             stop.set()
             thread.join()

@@ -118,9 +118,9 @@ def reference(log, aggregate):
     return results
 
 
-def run(log, aggregate, cuts, *, restart=False):
+def run(log, aggregate, cuts, *, restart=False, signals=SIGNALS):
     """Feed the log in batches that end at these times."""
-    line = Timeline(Sum([Input(name, aggregate=aggregate) for name in SIGNALS], WINDOW), SIGNALS)
+    line = Timeline(Sum([Input(name, aggregate=aggregate) for name in SIGNALS], WINDOW), signals)
     engine, results, before = line.engine, [], -1
     for cut in [*sorted(cuts), END + LATENESS - 1]:
         batch = [
@@ -156,6 +156,15 @@ def test_results_depend_neither_on_batches_nor_on_checkpoints(log, aggregate, cu
     whole = close(run(log, aggregate, []))
     assert run(log, aggregate, range(0, END, 3)) == whole
     assert run(log, aggregate, cuts, restart=True) == whole
+
+
+@settings(max_examples=30)
+@given(logs(), AGGREGATES, CUTS)
+def test_nor_do_they_with_a_long_lateness(log, aggregate, cuts):
+    slow = SIGNALS | {"a": {"source": "slow"}}
+    whole = close(run(log, aggregate, [], signals=slow))
+    assert run(log, aggregate, range(0, END, 3), signals=slow) == whole
+    assert run(log, aggregate, cuts, restart=True, signals=slow) == whole
 
 
 @settings(max_examples=50)

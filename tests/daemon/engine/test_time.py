@@ -109,6 +109,27 @@ def test_a_first_value_thirty_days_old_is_good_while_the_link_lives():
     assert line.shown() == "7 " * 1000 + "link_down stale 8"
 
 
+@pytest.mark.parametrize("aggregate", ["last", "mean"])
+def test_a_dead_link_shows_at_once_whatever_the_lateness(aggregate):
+    def start(after=None):
+        return Timeline(Sum([Input("a", aggregate=aggregate)]), {"a": {"source": "slow"}}, start=-6, after=after)
+
+    line = start()  # its ticks close 6 s after their time
+    for second in range(-7, 9):
+        line.send(second, 1)
+        if second == 7:
+            line.send(7.2, status=Status.LINK_DOWN)
+            line.send(7.9, status=Status.LINK_UP)
+    line.send(8.5, status=Status.LINK_DOWN)
+    line.until(12)
+    assert line.shown().split()[-6:] == ["1"] * 4 + ["link_down"] * 2  # the ticks that closed at 7 to 12 s
+    line = start(after=line)
+    line.send(13.5, status=Status.LINK_UP)
+    line.until(14)
+    assert line.shown().split()[0] == "link_down"
+    assert line.shown().split()[1] != "link_down"
+
+
 def test_a_doubted_link_that_proves_alive_gives_its_values_back():
     line = Timeline(signals=ON_CHANGE)
     line.send(0, 7, status=FIRST)

@@ -16,12 +16,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from plantwatch.connectors.delays import Delays
-from plantwatch.connectors.source import SourceSettings
-from plantwatch.engine.log import Samples
 from plantwatch.runtime.logs import _Limit
 from plantwatch.runtime.setup import Setup
-from plantwatch.values.times import HOUR, MILLISECOND, SECOND
+from plantwatch.values.times import HOUR, MILLISECOND
 from plantwatch_export.history.recording import read_recording
 from plantwatch_export.playing.recording import play_recording
 from tests.support import free_port, need, plantwatch, wait_for
@@ -189,14 +186,6 @@ def test_a_start_that_fails_touches_no_state(tmp_path, broker):
     assert (done.returncode, "http.listen" in done.stderr) == (1, True)
     assert {path.name for path in (tmp_path / "state").rglob("*") if path.is_file()} <= {"lock"}
     assert (tmp_path / "state" / "shard-0").stat().st_mode & 0o777 == 0o700
-
-
-@pytest.mark.parametrize("step", [-600, 600])
-def test_advice_after_a_step_of_the_sources_clock_is_an_offset(step):
-    delays = Delays(SourceSettings(kind="any"))
-    for seconds in [0, 0], [0, 0], [0, step], [step, step]:
-        delays.observe(Samples.of([0, 1], 0, [each * SECOND + 100 * MILLISECOND for each in seconds], 0, 0))
-    assert delays.advice(SECOND) == f'lateness = "0.5s", clock_offset = "{step + 0.1}s"'
 
 
 def test_a_broken_model_is_refused_and_a_new_one_keeps_the_window_and_the_link(tmp_path, broker):

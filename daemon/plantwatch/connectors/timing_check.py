@@ -1,0 +1,79 @@
+"""Watch a source whose samples miss their ticks, and tell the user what to set."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from plantwatch.config.bindings import Binding
+from plantwatch.connectors.advice import Advice, Adviser
+from plantwatch.connectors.delays import Delays
+from plantwatch.connectors.link import Context
+from plantwatch.connectors.source import Inbox
+from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.log import Samples
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 360  # reviews without trouble, after which the watching ends
+MOST_LOGGED = 5
+
+
+class TimingCheck:
+    """It costs nothing until there is trouble. A probe watches from the start."""
+
+    def __init__(self, name: str, inbox: Inbox, bindings: Sequence[Binding], context: Context) -> None:
+        self._name, self._inbox, self._bindings = name, inbox, bindings
+        self._whole = context.shard is None
+        self._delays = Delays(inbox.size) if context.probe else None
+        self._troubles = np.zeros(0, np.int64)  # [signals], while watching
+        self._calm = 0  # reviews since the last trouble
+
+    def observe(self, samples: Samples) -> None:
+        if self._delays:
+            self._delays.observe(samples)
+
+    def note_trouble(self, signals: Indexes) -> None:
+        """A sample of each was late, ahead or backdated."""
+        if not len(self._troubles):
+            self._delays, self._troubles = Delays(self._inbox.size), np.zeros(self._inbox.size, np.int64)
+        np.add.at(self._troubles, signals, 1)
+        self._calm = 0
+
+    def span(self) -> tuple[float, float] | None:
+        """The least and greatest usual delay, in seconds."""
+        seen = self._delays.evidence() if self._delays else None
+        if seen is None or np.isnan(seen.least).all():
+            return None
+        return float(np.nanmin(seen.least)), float(np.nanmax(seen.greatest))
+
+    def advice(self, lateness: int) -> list[Advice]:
+        if not self._delays:
+            return []
+        return self._adviser.advise(self._delays.evidence(), lateness, self._inbox.measured_offset)
+
+    def review(self, lateness: int) -> None:
+        """Give the inbox the advice for signals that keep having trouble, and log what is new."""
+        self._calm += 1
+        if self._calm > PATIENCE:
+            self._delays, self._troubles = None, self._troubles[:0]
+        worst = self._troubles.max(initial=0)
+        due = [each for each in self.advice(lateness) if self._troubles[each.signals].max() >= 3] if worst >= 3 else []
+        before = self._inbox.advice
+        self._inbox.advice = {signal: text for each in due for text in [each.sentence()] for signal in each.signals}
+        news = [each for each in due if any(_sets_more(each, before.get(signal)) for signal in each.signals)]
+        for each in news[:MOST_LOGGED]:
+            log.warning("source %s: %s", self._name, each.sentence())
+        if len(news) > MOST_LOGGED:
+            more = len(news) - MOST_LOGGED
+            log.warning('source %s: "plantwatch check --connect" has advice for %d more', self._name, more)
+
+    @cached_property
+    def _adviser(self) -> Adviser:
+        return Adviser(self._name, self._inbox.settings, self._bindings, whole=self._whole)
+
+
+def _sets_more(advice: Advice, before: str | None) -> bool:
+    """Whether it is more than the last advice with other figures."""
+    return before is None or any(f"{key} = " not in before for keys in advice.tables.values() for key in keys)
