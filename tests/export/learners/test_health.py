@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame, train
+from plantwatch_export.history import ReadOptions
+from plantwatch_export.playing.playback import Playback
+from plantwatch_export.seed.command import seed
 from plantwatch_sims import pump
+from tests.support import plantwatch
 from tests.support.health import RECIPE, WATCHED, machine
 
 SIGNALS = ["time", *pump.UNITS]
@@ -117,8 +122,8 @@ def test_a_temperature_that_still_settles_spends_no_alarm(tmp_path):
 
 
 def test_a_network_wins_where_signals_follow_a_curve(tmp_path, learnt):
-    def curved(seed):
-        history = machine(3000, seed=seed)
+    def curved(number):
+        history = machine(3000, seed=number)
         return history.assign(bearing=history.bearing + 0.2 * (history.ambient - 15) ** 2)
 
     trained, model = fit(curved(0), tmp_path)
@@ -183,3 +188,17 @@ def test_a_constant_signal_is_watched_and_gaps_are_skipped(tmp_path):
 def test_refusals(history, keys, message):
     with pytest.raises(UserError, match=message):
         train(RECIPE | keys, history=history)
+
+
+def test_a_new_machine_is_listed_by_check_and_learns_a_past_baseline_from_seed(learnt, tmp_path):
+    signals = "".join(f'signals.{name} = {{ source = "b", topic = "{name}" }}\n' for name in [*WATCHED, "ambient"])
+    baseline = "parameters.baselines = [{ from = 1970-01-02T00:00:00Z, until = 1970-01-02T00:10:00Z }]"
+    config = tmp_path / "plant.toml"
+    config.write_text(f"""sources.b = {{ kind = "mqtt", url = "mqtt://127.0.0.1:1" }}
+[[assets]]\nnames = ["new"]\n{signals}[assets.monitors.health]\nmodel = '{learnt[1]}'\n{baseline}""")
+    assert re.search("health cannot alarm yet on new: .*plantwatch seed", plantwatch("check", config).stdout)
+    history, setup = machine(700, build=1), Setup.load(config)
+    for heard in history[650:690], history:  # a daemon that has run, and then its past
+        engine = seed(setup, Playback(setup, heard, ReadOptions()), heard.time.iloc[-1].value)
+    (runner,) = engine.runners.values()
+    assert runner.pipeline.states["normal"]["centre"][0, 0, :2] == pytest.approx([70, 50], abs=1)

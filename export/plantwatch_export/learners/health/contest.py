@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plantwatch.engine.arrays import Indexes
-from plantwatch.monitors.stages.health.fit import Healthy, Method, fit, residuals_of
+from plantwatch.monitors.stages.health.fit import Method, fit, residuals_of
 from plantwatch.monitors.stages.health.normal import NOW
 from plantwatch_export.learners.health.graph import Summaries
 from plantwatch_export.learners.health.machine import Machine, thinned
@@ -79,8 +79,7 @@ def _best(candidates: list[Candidate]) -> Candidate:
 
 
 def _error(graph: Summaries, machine: Machine, early: Indexes, late: Indexes, method: Method) -> float:
-    healthy = Healthy(machine.times[early], graph.features(machine.rows, early), machine.extremes(early))
-    normal = fit(healthy, method).normal
+    normal = fit(machine.healthy(early, graph), method).normal
     residuals = residuals_of(graph.features(machine.rows, late), normal.centre, normal.weights)[:, NOW]
     spread = machine.rows[np.concatenate([early, late])][:, method.watched].std(axis=0, dtype=float)
     shares = np.sqrt(np.square(residuals).mean(axis=0))[spread > 0] / spread[spread > 0]

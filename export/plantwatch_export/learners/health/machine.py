@@ -1,21 +1,20 @@
 """One machine's healthy history, and the normal that is learnt from it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags, Floats, Indexes, Times
+from plantwatch.engine.log import take
 from plantwatch.monitors.stages.health.fit import Healthy, Method, fit, limit_from, peaks_of, residuals_of
 from plantwatch.monitors.stages.health.normal import Normal
+from plantwatch.monitors.stages.health.stretches import Stretch, fit_to_sound_part, outside
 from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.health.graph import Summaries
-from plantwatch_export.learners.health.stretches import Stretch, odd_stretches
 
 MOST_FITTED = 60_000  # windows; the others only widen the limits
-ROUNDS = 2  # of looking for odd stretches, since a large one can hide a smaller
+REHEARSED = 0.75  # the share of the history that a trial monitor is made of
 
 
 class Machine:
@@ -28,9 +27,8 @@ class Machine:
         usable = self._data.usable(window, self._data.inputs)
         return np.flatnonzero(usable & ~any_within(self._left_out, 1 - window, 0))
 
-    def extremes(self, ticks: Indexes) -> NDArray[Any]:
-        rows = self.rows[ticks]
-        return np.array([rows.min(axis=0), rows.max(axis=0)], float)
+    def healthy(self, ticks: Indexes, graph: Summaries) -> Healthy:
+        return Healthy(self.times[ticks], graph.features(self.rows, ticks), self.rows[ticks])
 
 
 @dataclass(frozen=True)
@@ -41,39 +39,31 @@ class Learnt:
     wander: Floats  # [signals]
     times: Times  # [n] of the windows that were fitted on
     deviation: Floats  # [n]: of each, by a fit that did not see it
+    trial: Flags  # for each of the last windows, whether a monitor made of the earlier ones would alarm
 
 
 def learn_normal(machine: Machine, ticks: Indexes, graph: Summaries, method: Method) -> Learnt:
-    some = thinned(ticks, MOST_FITTED)
-    healthy = Healthy(machine.times[some], graph.features(machine.rows, some), machine.extremes(ticks))
-    fitted = fit(healthy, method)
-    odd: list[Stretch] = []
-    for _ in range(ROUNDS):
-        found = odd_stretches(healthy, fitted.normal, method)
-        kept = _outside(found, healthy.times)
-        if not found or kept.sum() < method.fewest(healthy.features.shape[2]):
-            break
-        odd += found
-        ticks = ticks[_outside(found, machine.times[ticks])]
-        healthy = Healthy(healthy.times[kept], healthy.features[kept], machine.extremes(ticks))
-        fitted = fit(healthy, method)
-
+    healthy = machine.healthy(thinned(ticks, MOST_FITTED), graph)
+    fitted, healthy, odd = fit_to_sound_part(healthy, method, method.fewest(healthy.features.shape[2]))
+    ticks = ticks[outside(odd, machine.times[ticks])]
     normal = fitted.normal
     if len(healthy.times) < len(ticks):
         normal = _with_every_peak(normal, machine, ticks, graph, method)
     deviation = (np.abs(fitted.unseen) / normal.limit).max(axis=(1, 2))
-    return Learnt(normal, ticks, sorted(odd), fitted.wander, healthy.times, deviation)
+    return Learnt(normal, ticks, odd, fitted.wander, healthy.times, deviation, _trial(healthy, method))
 
 
 def thinned(ticks: Indexes, most: int) -> Indexes:
     return ticks[np.linspace(0, len(ticks) - 1, min(len(ticks), most)).round().astype(np.intp)]
 
 
-def _outside(stretches: list[Stretch], times: Times) -> Flags:
-    outside = np.ones(len(times), bool)
-    for each in stretches:
-        outside &= (times < each.start) | (times > each.end)
-    return outside
+def _trial(healthy: Healthy, method: Method) -> Flags:
+    """The limits are set clear of the whole history, so only a rehearsal can tell how they will fare."""
+    cut = int(REHEARSED * len(healthy.times))
+    normal, later = fit(take(healthy, slice(cut)), method).normal, healthy.features[cut:]
+    residuals = residuals_of(later, normal.centre, normal.weights)
+    alarms: Flags = (np.abs(residuals) / normal.limits_at(later)).max(axis=(1, 2)) >= 1
+    return alarms
 
 
 def _with_every_peak(normal: Normal, machine: Machine, ticks: Indexes, graph: Summaries, method: Method) -> Normal:

@@ -13,7 +13,7 @@ from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.health.contest import LEAD, Candidate
 from plantwatch_export.learners.health.injection import ENOUGH, PLACES, Injector
-from plantwatch_export.learners.health.machine import Learnt, Machine, thinned
+from plantwatch_export.learners.health.machine import REHEARSED, Learnt, Machine, thinned
 from plantwatch_export.report import INK, Plot, Section, Table, number, percent
 from plantwatch_export.terminal import about, counted
 
@@ -37,15 +37,17 @@ class Account:
         self._details: list[Section] = []
         self._warnings: dict[str, list[str]] = {"odd": [], "constant": [], "blunt": []}
         self._windows = self._alarming = 0
+        self._shortest = np.inf  # history, in windows
         self._smallest: dict[str, dict[str, dict[str, float | None]]] = {}  # by machine and signal
 
     def add(self, machine: Machine, learnt: Learnt, inputs: Sequence[Input]) -> None:
-        alarming = int((learnt.deviation >= 1).sum())
-        self._windows += len(learnt.deviation)
+        alarming = int(learnt.trial.sum())
+        self._windows += len(learnt.trial)
         self._alarming += alarming
+        self._shortest = min(self._shortest, len(learnt.ticks))
         healthy = about(len(learnt.ticks) * self._method.period / SECOND)
         good = percent(len(learnt.ticks) / len(machine.times))
-        self._machines.append([machine.name, healthy, good, percent(alarming / len(learnt.deviation)), len(learnt.odd)])
+        self._machines.append([machine.name, healthy, good, percent(alarming / len(learnt.trial)), len(learnt.odd)])
         self._add_stretches(machine.name, learnt)
         self._add_weak_signals(machine, learnt, inputs)
         if len(self._details) < MOST_DETAILED:
@@ -67,6 +69,9 @@ class Account:
 
     def judgement(self, refused: Mapping[str, str], details: Mapping[str, Any]) -> Judgement:
         share, budget = self._alarming / self._windows, self._method.false_alarms
+        caution = ""
+        if self._shortest * budget < self._method.span:
+            caution = " The history is too short to prove so small a budget: expect more, and replay a later period."
         kinds = [[f'"{name}" cannot alarm: {why}.' for name, why in refused.items()], *self._warnings.values()]
         warnings = []
         for kind in kinds:
@@ -74,14 +79,14 @@ class Account:
             warnings += kind[:MOST_WARNINGS] + [f"There are {more:,} more like these."] * (more > 0)
         return Judgement(
             summary=(
-                f"The limits are set for false alarms in {percent(budget)} of healthy time, from parts of the history "
-                f"that the fit did not see. They are passed in {percent(share)} of those. That holds for running like "
-                "the history's: replay a later period to check it."
+                f"The limits are set for false alarms in {percent(budget)} of healthy time. In a trial, a monitor made "
+                f"of the first {percent(REHEARSED)} of the history alarmed in {percent(share)} of the rest.{caution}"
             ),
             figures={
                 "Machines": number(len(self._machines)),
                 "Signals watched": number(len(self._signals)),
                 "Budget of false alarms": percent(budget),
+                "False alarms in the trial": percent(share),
                 "Stretches left out": number(len(self._odd)),
             },
             scores={"false_alarms": share, "smallest_caught": self._smallest},
@@ -151,7 +156,7 @@ class Account:
         return Section(title, [Table(["machine", "from", "to", "signal", "off by up to"], self._odd, caption)])
 
     def _fleet(self, refused: Mapping[str, str]) -> Section:
-        headings = ["machine", "healthy history", "share of its file", "over the limit", "stretches left out"]
+        headings = ["machine", "healthy history", "share of its file", "alarms in the trial", "stretches left out"]
         text = "An asset uses the normal of the machine that has its name. Any other needs a baseline."
         others = [f'"{name}" has no normal: {why}.' for name, why in refused.items()]
         return Section("Machines", [text, Table(headings, self._machines), *others])

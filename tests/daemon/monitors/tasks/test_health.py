@@ -70,6 +70,22 @@ def test_a_long_baseline_allows_for_brief_moments_between_the_windows_that_it_ke
     assert set(play(task_of(bundle, baselines=[period(0, 20_000)]), ["new"], history)["label"][20_000:, 0]) == {NORMAL}
 
 
+@pytest.mark.parametrize(("until", "row"), [(500, 300), (5000, 4000), (5000, 1203)])
+@pytest.mark.parametrize("reading", [-999, 1e30])
+def test_one_wild_reading_does_not_blind_a_baseline(bundle, until, row, reading):
+    history = new_machine(until)
+    history.loc[row, "bearing"] = reading
+    labels = play(task_of(bundle, baselines=[period(100, until)]), ["new"], history)["label"][:, 0]
+    assert (labels[until + 100], labels[-1]) == (NORMAL, ABNORMAL)
+
+
+def test_a_huge_reading_is_an_alarm_of_that_signal_alone(bundle):
+    history = machine(100, seed=1)
+    history.loc[99, "speed"] = 1e25
+    values = play(task_of(bundle), ["old"], history)
+    assert (values["label"][-1, 0], values["drivers"][-1, 0, 0]) == (ABNORMAL, WATCHED.index("speed"))
+
+
 def test_a_baseline_that_was_hardly_heard_teaches_nothing(bundle):
     history = new_machine(500)
     history.loc[200:499, "flow"] = np.nan

@@ -49,7 +49,7 @@ class Healthy(NamedTuple):
 
     times: Times  # [n]
     features: Singles  # [n, summaries, features]
-    extremes: NDArray[Any]  # [2, inputs]: the lowest and highest readings
+    readings: Singles  # [n, inputs]: the newest row of each
 
 
 class Fitted(NamedTuple):
@@ -85,14 +85,15 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
     limit = _rare(times, method)[:, None] * np.sqrt(variance)
     limit = np.maximum(limit, limit_from(peaks_of(unseen, times, method), limit, method))
 
-    allowed = np.array(widened(*healthy.extremes))
+    extremes = np.array([healthy.readings.min(axis=0), healthy.readings.max(axis=0)], float)
+    allowed = np.array(widened(*extremes))
     allowed[:, method.watched] += [
         -limit[NOW],
         limit[NOW],
     ]  # so a lone signal alarms before it gets there
     centre, weights, spread = _regress(everything, own, signals)
     movements = _movements(everything.covariance[SHORT, :signals, :signals], limit[SHORT])
-    arrays = origin + centre, weights, spread, limit, movements, healthy.extremes[:, method.watched], allowed
+    arrays = origin + centre, weights, spread, limit, movements, extremes[:, method.watched], allowed
     return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[LONG]))
 
 
@@ -155,7 +156,7 @@ def _regress(moments: _Moments, own: Floats, signals: int) -> tuple[Floats, Floa
 
 def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Floats:
     """Nothing is known more finely than it is read. A constant is taken to be read to a thousandth of its size."""
-    readings = healthy.features[:: len(healthy.times) // 50_000 + 1, NOW, : len(method.watched)]
+    readings = healthy.readings[:, method.watched]
     size = np.abs(readings).max(axis=0).astype(float)
     gaps = np.diff(np.sort(readings, axis=0), axis=0)
     step = np.where(gaps > 0, gaps, np.inf).min(axis=0)

@@ -75,8 +75,8 @@ class Normal(NamedTuple):
         """`[..., summaries, signals]`. Estimates are less sure where the signals have moved further than ever."""
         signals = self.movements.shape[-1]
         levels = features[..., SHORT, :signals] - self.centre[..., SHORT, :signals]
-        distance = np.sqrt(np.square(self.movements @ levels[..., None]).sum(axis=-2, keepdims=True))
-        limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1)
+        distance = np.sqrt(np.square(self.movements @ levels[..., None], dtype=float).sum(axis=-2, keepdims=True))
+        limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1).astype(np.float32)
         return limits
 
     def is_unseen(self, readings: NDArray[Any]) -> Flags:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantwatch.engine.arrays import Indexes, Times
-from plantwatch.monitors.stages.health.fit import Healthy, Method, fit, residuals_of
+from plantwatch.engine.arrays import Flags, Indexes, Times
+from plantwatch.engine.log import take
+from plantwatch.monitors.stages.health.fit import Fitted, Healthy, Method, fit, residuals_of
 from plantwatch.monitors.stages.health.normal import LEVELS, LONG, Normal, Singles
 
+ROUNDS = 2  # since a large stretch can hide a smaller
 SUSPECT, FAR = 5, 12  # robust standard deviations
 RECURRING = 4  # what one signal does this often is part of normal running
 MOST_SHARE = 0.25  # of the history, for one stretch
@@ -22,14 +24,36 @@ class Stretch(NamedTuple):
     size: float  # its largest residual, in its own unit and with its sign
 
 
-def odd_stretches(healthy: Healthy, normal: Normal, method: Method) -> list[Stretch]:
+def fit_to_sound_part(healthy: Healthy, method: Method, fewest: int) -> tuple[Fitted, Healthy, list[Stretch]]:
+    """The fit, the windows that it is of, and the stretches left out. At least `fewest` windows stay."""
+    fitted = fit(healthy, method)
+    odd: list[Stretch] = []
+    for _ in range(ROUNDS):
+        found = _odd_stretches(healthy, fitted.normal, method)
+        kept = outside(found, healthy.times)
+        if not found or kept.sum() < fewest:
+            break
+        odd += found
+        healthy = take(healthy, kept)
+        fitted = fit(healthy, method)
+    return fitted, healthy, sorted(odd)
+
+
+def outside(stretches: list[Stretch], times: Times) -> Flags:
+    found = np.ones(len(times), bool)
+    for each in stretches:
+        found &= (times < each.start) | (times > each.end)
+    return found
+
+
+def _odd_stretches(healthy: Healthy, normal: Normal, method: Method) -> list[Stretch]:
     times, features = healthy.times, healthy.features
     _, distance = _distances(features, normal)
     if distance.max() < SUSPECT:
         return []
     # A fault has bent the fit towards itself, so it stands out fully only against a fit without it.
-    usual = distance <= max(SUSPECT, np.quantile(distance, 1 - MOST_SHARE))
-    normal = fit(Healthy(times[usual], features[usual], healthy.extremes), method).normal
+    usual = distance <= np.maximum(SUSPECT, np.quantile(distance, 1 - MOST_SHARE))
+    normal = fit(take(healthy, usual), method).normal
     residuals, distance = _distances(features, normal)
     far = np.flatnonzero(distance > FAR)
     if not len(far):
