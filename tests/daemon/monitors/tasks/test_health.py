@@ -105,6 +105,13 @@ def test_an_alarm_holds_across_a_gap_and_an_unseen_condition(bundle):
     assert set(play(task_of(bundle), ["old"], history)["label"][55:, 0]) == {ABNORMAL}
 
 
+def test_an_alarm_ends_with_its_fault_under_an_unseen_condition_too(bundle):
+    history = machine(300, seed=1)
+    history.loc[50:150, "flow"] += 2
+    history.loc[100:, ["ambient", "bearing"]] += 14
+    assert play(task_of(bundle), ["old"], history)["label"][[150, 299], 0].tolist() == [ABNORMAL, NORMAL]
+
+
 @pytest.mark.parametrize(
     ("cuts", "restart"), [(range(1, 1300), False), ([3, 549, 550, 1000, 1001, 1105, 1250], True), ([700], False)]
 )

@@ -52,7 +52,8 @@ class Alarm(Stage):
         limits = normal.limits_at(block.notes["features"])
         deviation = (np.abs(residuals) / limits).reshape(*ready.shape, -1).max(axis=2)
         judged = block.usable & ready & (unseen < 0)
-        abnormal = _hold(judged & (deviation >= 1), ~ready | (judged & (deviation < RELEASE)), state["abnormal"])
+        released = ~ready | (block.usable & (deviation < RELEASE))
+        abnormal = _hold(judged & (deviation >= 1), released, state["abnormal"])
 
         excess = residuals[:, :, NOW].copy()  # each reading less what is expected
         drivers = np.full((*ready.shape, MOST_DRIVERS), -1)

@@ -107,8 +107,9 @@ def peaks_of(residuals: NDArray[Any], times: Times, method: Method) -> NDArray[A
 def limit_from(peaks: NDArray[Any], limit: NDArray[Any], method: Method) -> NDArray[Any]:
     """Clear of all the peaks but the worst few, as many as the budget allows. An alarm lasts about two spans."""
     kept = len(peaks) - int(method.false_alarms * len(peaks) / 2)
-    largest: NDArray[Any] = peaks[np.argsort((peaks / limit).max(axis=(1, 2)))[:kept]].max(axis=0)
-    return MARGIN * largest
+    mildest = np.argsort((peaks / limit).max(axis=(1, 2)))[:kept]
+    clear: NDArray[Any] = MARGIN * peaks[mildest].max(axis=0)
+    return clear
 
 
 def residuals_of(features: Singles, centre: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """Find the parts of a "healthy" history that do not look it. Left in, they would blind the monitor to their like."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ def fit_to_sound_part(healthy: Healthy, method: Method, fewest: int) -> tuple[Fi
     odd: list[Stretch] = []
     for _ in range(ROUNDS):
         found = _odd_stretches(healthy, fitted.normal, method)
+        counts = Counter(each.signal for each in odd + found)
+        found = [each for each in found if counts[each.signal] < RECURRING]
         kept = outside(found, healthy.times)
         if not found or kept.sum() < fewest:
             break
@@ -74,7 +76,7 @@ def _odd_stretches(healthy: Healthy, normal: Normal, method: Method) -> list[Str
             share = (rows[-1] - rows[0]) / len(times)
             if abs(size) > 5 * typical and share < MOST_SHARE and not _is_switch(times, levels, rows, span, size):
                 first, last = int(times[rows[0]]), int(times[rows[-1]])
-                margin = span + (last - first) // 4  # a fault grows before it shows
+                margin = span + (last - first) // (4 * method.period) * method.period  # a fault grows before it shows
                 found.append(Stretch(max(first - margin, times[0]), min(last + margin, times[-1]), signal, size))
     return found
 
