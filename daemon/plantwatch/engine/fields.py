@@ -1,6 +1,6 @@
 """What a task takes and what it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -29,6 +29,8 @@ class Field:
     name: str
     unit: str | None = None
     labels: tuple[str, ...] = ()  # integers that index these, -1 for null; with a third axis, a list of them
+    # The labels that are no cause for alarm, where the model says so. The tasks of a batch may differ in this.
+    normal: tuple[str, ...] = field(default=(), compare=False)
     keys: tuple[str, ...] = ()  # a third axis, published as an object with these keys
     steps: int = 0  # a third axis of steps ahead, published as a list
     optional: bool = False  # NaN is null; in any other field a number that is not finite is a `model_error`

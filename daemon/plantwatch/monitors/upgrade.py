@@ -6,12 +6,31 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+_CAUTION = 30  # as training would choose it
+
 
 def upgrade(table: dict[str, Any]) -> dict[str, Any]:
     """The decoded JSON of a manifest, as the present format would hold it."""
     if table.get("format", 1) == 1 and table.get("task") == "classify":
         table = _state_scores(table)
+    if table.get("format", 1) == 1 and (heads := table.get("details", {}).get("heads")):
+        table = table | {"details": table["details"] | {"heads": [_upgrade_head(head) for head in heads]}}
     return table
+
+
+def _upgrade_head(head: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no `caution`, but barred the labels that `departs` marks while the window was near normal.
+
+    It also judged a leap by the largest step of any label.
+    """
+    envelope = head.get("envelope")
+    if not envelope:
+        return head
+    step = np.max([each["step"] for each in envelope], axis=0).tolist()
+    normal = [label for label, each in zip(head["labels"], envelope, strict=True) if each["normal"]]
+    guarded = normal and head.get("hold") and any(each["departs"] for each in envelope)
+    envelope = [each if each["normal"] and guarded else each | {"step": step} for each in envelope]
+    return head | {"envelope": envelope, "normal": normal, "caution": _CAUTION if guarded else 1}
 
 
 def _state_scores(table: dict[str, Any]) -> dict[str, Any]:

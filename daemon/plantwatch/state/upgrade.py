@@ -7,7 +7,7 @@ from plantwatch.config.plan import Plan
 from plantwatch.engine.snapshot import Table, keys_of, match
 from plantwatch.engine.task import Batch
 
-_LABEL_COLUMNS = "label", "named", "suspect", "doubt", "drivers", "evidence"
+_LABEL_COLUMNS = "label", "named", "drivers"
 
 
 def upgrade_tables(tables: list[Table], format: int, plan: Plan) -> list[Table]:
@@ -37,12 +37,16 @@ def _from_format_1(tables: list[Table], plan: Plan) -> list[Table]:
 def _by_stage(table: Table, batch: Batch) -> Iterator[Table]:
     pipeline = batch.pipeline()
     mine, theirs = match(keys_of(batch.assets, b"asset"), table.keys)
-    heads = [stage for stage in pipeline.stages if stage.name.startswith("label ")]
+    heads = [stage.name.removeprefix("label ") for stage in pipeline.stages if stage.name.startswith("label ")]
     for stage in pipeline.stages:
         old_names = {name: name for name in pipeline.states[stage.name]}
+        kind, _, head = stage.name.partition(" ")
         if stage.name == "drift":
             old_names = {name: f"drift.{name}" for name in old_names}
-        elif stage in heads:
-            old_names |= {name: f"{heads.index(stage)}.{name}" for name in _LABEL_COLUMNS}
+        elif kind in ("label", "drivers"):
+            old_names |= {name: f"{heads.index(head)}.{name}" for name in _LABEL_COLUMNS if name in old_names}
         columns = {new: table.columns[old][theirs] for new, old in old_names.items() if old in table.columns}
+        if kind == "label" and (rivals := table.columns.get(f"{heads.index(head)}.evidence")) is not None:
+            # What the strongest rival had gathered is what the label's full store has lost.
+            columns["store"] = pipeline.states[stage.name]["store"][mine] - rivals[theirs].max(1)
         yield Table(pipeline.table_name(stage), table.time, pipeline.keys[stage][mine], columns)

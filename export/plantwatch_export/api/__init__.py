@@ -13,8 +13,10 @@ from plantwatch_export.history import History, ReadOptions, Source, read_runs
 from plantwatch_export.playing.options import parse_delay
 from plantwatch_export.playing.playback import Histories, Lab, Playback
 from plantwatch_export.replay.columns import Columns, decoded
+from plantwatch_export.replay.scoring import Scoring
 from plantwatch_export.replay.summary import Summary
 from plantwatch_export.replay.tally import Tally
+from plantwatch_export.replay.truth import read_truth
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,21 @@ def replay_frame(
     run_column: str | None = None,
     lab: Lab | None = None,
     lab_delay: str | None = None,
+    start: str | None = None,
+    until: str | None = None,
+    truth: str | Path | pd.DataFrame | None = None,
     **options: Any,
 ) -> Replayed:
     """Play history through a config or a bundle. `history` may be a dict by run; `options` are as for `read_frame`."""
     reading = convert(options, ReadOptions)
+    delay = parse_delay(lab_delay)
     playback = Playback(
-        Path(target), history, reading, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay)
+        Path(target), history, reading, run_column=run_column, lab=lab, lab_delay=delay, between=(start, until)
     )
+    scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
     columns, tally = Columns(playback.batches), Tally()
-    table = pa.Table.from_batches(map(columns.rows, tally.watch(playback)), columns.schema)
-    return Replayed(decoded(table).to_pandas(), tally.summary(playback.notices))
+    blocks = tally.watch(scoring.watch(playback) if scoring else playback)
+    table = pa.Table.from_batches(map(columns.rows, blocks), columns.schema)
+    summary = tally.summary(playback.notices)
+    summary.scores = scoring.scorecard() if scoring else None
+    return Replayed(decoded(table).to_pandas(), summary)

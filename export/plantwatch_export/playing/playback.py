@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace as replace_field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -14,16 +15,18 @@ from plantwatch.config.tasks import Tasks
 from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.results import Results
+from plantwatch.engine.settings import Signal
 from plantwatch.engine.task import Batch
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.granted import read_granted
 from plantwatch.values.errors import UserError, at
-from plantwatch.values.times import NEVER
+from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
 from plantwatch_export.history.sources import is_recording
 from plantwatch_export.playing.aligned import ONLY_RUN, bare_plan
 from plantwatch_export.playing.labs import LabReader
+from plantwatch_export.playing.options import parse_span
 from plantwatch_export.playing.player import Player
 from plantwatch_export.playing.recording import play_recording
 from plantwatch_export.terminal import counted, note
@@ -44,13 +47,18 @@ class Playback:
         run_column: str | None = None,
         lab: Lab | None = None,
         lab_delay: int | None = None,
+        between: tuple[str | None, str | None] = (None, None),
     ) -> None:
+        """Only the results `between` two times are given, but all that came before is played to get there."""
         self.notices: list[str] = []
-        self._options, self._lab_delay = options, lab_delay
+        self.options, self._lab_delay = options, lab_delay
         self._plays: list[tuple[Plan, History]] = []
         self._recording: tuple[Plan, Path] | None = None
         if isinstance(target, Path) and target.suffix.lower() != ".onnx":
             target = Setup.load(target)
+        if isinstance(target, Setup) and options.timezone is None and target.config.timezone is not None:
+            self.options = replace(options, timezone=target.config.timezone.key)
+        self._span = parse_span(*between, self.options.timezone)
         if (folder := _folder(history)) and isinstance(target, Setup) and not (run_column or lab is not None):
             self._recording = target.plan(read_granted(folder)), folder
             self.batches: list[Batch] = self._recording[0].batches
@@ -71,11 +79,36 @@ class Playback:
 
     def __iter__(self) -> Iterator[Results]:
         """Blocks of results, in time order for each asset and monitor."""
-        played = self._recorded(*self._recording) if self._recording else chain.from_iterable(self.players())
+        first, last = self._span
+        played = self._recorded(*self._recording) if self._recording else chain.from_iterable(self.players(last))
+        given = False
         for job, results in played:
+            if results.times[0] < first or results.times[-1] > last:
+                results = _cut(results, slice(*results.times.searchsorted([first, last + 1])))
+            if not len(results.times):
+                continue
             if job.error is not None:
                 note(self.notices, f"{results.batch.name}: model_error: {job.error!r}"[:300])
+            given = True
             yield results
+        if not given and self._span != (-NEVER, NEVER):
+            raise UserError(f"no tick lies between --from and --until{self._extent()}")
+
+    def signal(self, asset: str, name: str) -> Signal:
+        """An asset's settings for a signal, or the defaults if it has none."""
+        return self._plans[asset].signal(asset, name) or Signal()
+
+    @cached_property
+    def _plans(self) -> dict[str, Plan]:
+        plans = [self._recording[0]] if self._recording else [plan for plan, _ in self._plays]
+        return {asset: plan for plan in plans for asset in plan.assets}
+
+    def _extent(self) -> str:
+        if not self._plays:
+            return ""
+        start = min(history.start for _, history in self._plays)
+        end = max(history.end for _, history in self._plays)
+        return f"; the history runs from {format_time(start)} to {format_time(end)}"
 
     @staticmethod
     def _recorded(plan: Plan, folder: Path) -> Iterator[tuple[Job, Results]]:
@@ -84,15 +117,15 @@ class Playback:
 
     def _read(self, history: Histories, run_column: str | None) -> dict[str, History]:
         if isinstance(history, Mapping):
-            runs = {str(run): read_history(source, self._options) for run, source in history.items()}
+            runs = {str(run): read_history(source, self.options) for run, source in history.items()}
         else:
-            runs = read_runs(history, run_column, self._options)
+            runs = read_runs(history, run_column, self.options)
         for run in runs.values():
             note(self.notices, *run.notices)
         return runs
 
     def _lab_reader(self, path: Path | None) -> LabReader:
-        return LabReader(path, self._lab_delay, self._options, self.notices)
+        return LabReader(path, self._lab_delay, self.options, self.notices)
 
     def _of_model(
         self, model: Path, history: Histories, run_column: str | None, lab: Path | None
@@ -109,8 +142,6 @@ class Playback:
         self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None
     ) -> tuple[list[tuple[Plan, History]], list[LabResult]]:
         plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
-        if self._options.timezone is None and setup.config.timezone is not None:
-            self._options = replace(self._options, timezone=setup.config.timezone.key)
         runs = self._read(history, run_column)
         if list(runs) == [""]:
             return [(plan, runs[""])], self._lab_reader(lab).for_config(setup, plan, runs)
@@ -139,15 +170,32 @@ class Playback:
         return plays, self._lab_reader(lab).for_config(setup, plan_of(played), runs)
 
 
+def _cut(results: Results, ticks: slice) -> Results:
+    firing = results.firing and results.firing._replace(fired=results.firing.fired[ticks])
+    return replace_field(
+        results,
+        times=results.times[ticks],
+        verdicts=results.verdicts[ticks],
+        progress=results.progress[ticks],
+        values={name: each[ticks] for name, each in results.values.items()},
+        firing=firing,
+        inputs=results.inputs and results.inputs._make(each[ticks] for each in results.inputs),
+    )
+
+
 def _folder(history: Histories) -> Path | None:
     """The history, if it is a daemon's recording."""
     lone = history[0] if isinstance(history, list | tuple) and len(history) == 1 else history
     return Path(lone) if isinstance(lone, str | Path) and is_recording(Path(lone)) else None
 
 
+def asset_name(run: str) -> str:
+    """A run's name without the marks that MQTT gives a meaning."""
+    return run.translate(str.maketrans("/+#", "___"))
+
+
 def _asset_names(runs: list[str]) -> list[str]:
-    """Run names without the marks that MQTT gives a meaning."""
-    names = [run.translate(str.maketrans("/+#", "___")) for run in runs]
+    names = list(map(asset_name, runs))
     for name in names:
         check_name(name)
     if len(set(names)) < len(names):

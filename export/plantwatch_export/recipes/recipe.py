@@ -144,14 +144,17 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
 
     def time(self, moment: Moment, *, whole_day: bool = False) -> int | None:
         """UTC nanoseconds of a date or time in the recipe. With `whole_day`, a bare date means its end."""
-        if moment is None:
-            return None
-        try:
-            parsed = datetime.fromisoformat(str(moment))
-            if not 1700 < parsed.year < 2200:
-                raise UserError(f'"{moment}" is out of range; for an open end, leave the key out')
-        except ValueError:
-            raise UserError(f'"{moment}" is not a date; write it like 2026-03-01 or 2026-03-01T08:00:00') from None
-        if whole_day and len(str(moment)) <= len(date.max.isoformat()):
-            parsed += timedelta(days=1)
-        return from_datetime(parsed if parsed.tzinfo else parsed.replace(tzinfo=named_zone(self.timezone or "UTC")))
+        return None if moment is None else parse_moment(moment, self.timezone, whole_day=whole_day)
+
+
+def parse_moment(moment: Moment, timezone: str | None, *, whole_day: bool = False) -> int:
+    """UTC nanoseconds of a date or time that a user wrote. With `whole_day`, a bare date means its end."""
+    try:
+        parsed = datetime.fromisoformat(str(moment))
+        if not 1700 < parsed.year < 2200:
+            raise UserError(f'"{moment}" is out of range; for an open end, leave it out')
+    except ValueError:
+        raise UserError(f'"{moment}" is not a date; write it like 2026-03-01 or 2026-03-01T08:00:00') from None
+    if whole_day and len(str(moment)) <= len(date.max.isoformat()):
+        parsed += timedelta(days=1)
+    return from_datetime(parsed if parsed.tzinfo else parsed.replace(tzinfo=named_zone(timezone or "UTC")))

@@ -15,7 +15,9 @@ from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
 from plantwatch_export.playing.playback import Playback
 from plantwatch_export.replay.output import writer_for
 from plantwatch_export.replay.report import write_report
+from plantwatch_export.replay.scoring import Scoring
 from plantwatch_export.replay.tally import Tally
+from plantwatch_export.replay.truth import read_truth
 from plantwatch_export.terminal import print_json, print_notices
 
 
@@ -28,6 +30,9 @@ def replay_command(
     run_column: RunColumn = None,
     lab: LabPath = None,
     lab_delay: LabDelay = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Show no result before this.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Stop at this time, or after this day.")] = None,
+    truth: Annotated[Path | None, typer.Option(help="Score against these events, labels or lab values.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole summary as JSON.")] = False,
     *,
     options: ReadOptions,
@@ -35,22 +40,28 @@ def replay_command(
     """Play history through the engine, and show what an operator would have seen."""
     write = None if out is None else writer_for(out)
     for option, path in ("--out", out), ("--html", html):
-        if path and is_among(path, [*history, lab or target, target]):
+        if path and is_among(path, [*history, lab or target, truth or target, target]):
             raise UserError(f"{path}: is being read; give {option} another name")
-    playback = Playback(target, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
+    delay = parse_delay(lab_delay)
+    playback = Playback(
+        target, history, options, run_column=run_column, lab=lab, lab_delay=delay, between=(start, until)
+    )
+    scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
     tally = Tally(with_excerpts=html is not None)
+    blocks = tally.watch(scoring.watch(playback) if scoring else playback)
     if out and write:
         try:
             with write_atomically(out) as file:
-                write(tally.watch(playback), playback.batches, file)
+                write(blocks, playback.batches, file)
         except OSError as error:
             raise UserError(f"{out}: {error.strerror or error}") from None
     else:
-        for _ in tally.watch(playback):
+        for _ in blocks:
             pass
     summary = tally.summary(playback.notices)
     if html:
         write_report(html, target, tally.events)
+    summary.scores = scoring.scorecard() if scoring else None
     print_notices(summary.notices)
     if as_json:
         print_json(summary)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from plantwatch.engine.quality import QUALITIES
+from plantwatch_export.replay.scorecard import Scorecard
 from plantwatch_export.terminal import about, counted, table
 
 MOST_LINES = 20  # of each list, in the printed form
@@ -53,6 +54,7 @@ class Summary(msgspec.Struct):
     rules: list[tuple[str, str]]  # the monitor and text of every alert, fired or not
     notices: list[str]
     events: list[dict[str, Any]]  # as /api/events gives them
+    scores: Scorecard | None = None  # against --truth
 
     def __str__(self) -> str:
         parts = [self._qualities()]
@@ -81,6 +83,8 @@ class Summary(msgspec.Struct):
                 for each in self.alerts[:MOST_LINES]
             ]
             parts.append(_listed(("fired", "until", "asset", "monitor", "severity", "alert"), rows, len(self.alerts)))
+        if self.scores:
+            parts.append(str(self.scores))
         return "\n\n".join(parts)
 
     def _qualities(self) -> str:

@@ -112,7 +112,7 @@ def _hold_contest(prepared: Prepared, candidates: list[Candidate], compute: Comp
 def _finish(prepared: Prepared, contest: Contest, compute: Compute) -> Trained:
     learner, winner = prepared.learner, contest.winner
     judgement = learner.judge(contest)
-    verdict = reach_verdict(learner, contest, judgement.published)
+    verdict = reach_verdict(learner, contest, judgement)
     model, fitted_on, manifest = winner.model, contest.train, contest.manifest
     if learner.recipe.refit:
         fitted_on = prepared.everything(winner.window)

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plantwatch.monitors.stages.label.head import Head
 from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
-from plantwatch_export.learners.classify.scores import Published
 from plantwatch_export.training.pipeline import train
 
 STATES = {"normal": (0, 0), "leak": (-3, -3), "blocked": (3, -3), "flood": (9, 9)}
@@ -45,8 +43,9 @@ def test_from_history_to_labels_with_unknown_for_what_was_never_taught(tmp_path)
     states = ["normal", "leak", "flood", "blocked", "normal", "flood", "normal"]
     assert last_labels(tmp_path / "tank.onnx", states) == [each.replace("flood", "unknown") for each in states]
     assert trained.judgement.scores["heads"]["label"]["false_alarms"] == 0
+    assert not trained.judgement.troubles
     page = (tmp_path / "tank.html").read_text()
-    assert all(each in page for each in ("Stable after", "False events", "Mean confidence", "support vector machine"))
+    assert all(each in page for each in ("Restarted", "False events", "Mean confidence", "support vector machine"))
 
 
 def test_one_episode_of_a_label_is_enough(tmp_path):
@@ -134,21 +133,48 @@ def test_wrong_intervals_are_refused(change, message):
         train(RECIPE, history=tank(), labels=change(intervals(tank())))
 
 
-def test_delays_and_false_events():
-    # second  0  1  2  3  4  5  6  7  8  9
-    truth = [0, 0, 0, 1, 1, 1, 1, 1, 2, 2]
-    label = [0, 2, 0, 0, 1, 3, 1, 1, 1, 1]
-    zeros = np.zeros(10, int)
-    published = Published(
-        head=Head(labels=("a", "b", "c")),
-        period=10**9,
-        run=zeros,
-        time=np.arange(10) * 10**9,
-        truth=np.array(truth),
-        label=np.array(label),
-        confidence=zeros,
-        probabilities=zeros,
-        suspect=zeros,
-    )
-    assert published.delays()[1].tolist() == [2, 3, np.inf]
-    assert published.false_events().tolist() == [1, 5]
+def test_a_known_fault_in_one_signal_is_named_and_blames_no_transmitter(tmp_path):
+    def history(states, seed):
+        frame = tank(states, seed=seed)
+        frame.loc[frame.label == "leak", "flow"] += 3
+        return frame
+
+    train(RECIPE, history=history(["normal"] * 4 + ["leak"] * 3 + ["normal", "leak"] * 2, 0), out=tmp_path / "m.onnx")
+    results = replay_frame(tmp_path / "m.onnx", history(["normal", "leak", "leak"], 1)).results[100:]
+    assert set(results.label) == {"leak"}
+    assert (results.reason != "suspect_sensor").all()
+
+
+@pytest.mark.parametrize("network", ["dense", "extra_trees"])
+def test_a_fault_that_hides_in_the_load_shows_in_the_departure_from_normal(network):
+    history = tank(["normal", "leak"] * 10)
+    load = np.random.default_rng(2).normal(0, 5, len(history))
+    history["level"] = load + np.random.default_rng(3).normal(0, 0.1, len(history))
+    history["flow"] = 2 * load + 0.5 * (history.label == "leak")
+    trained = train(RECIPE | {"network": network}, history=history)
+    assert trained.judgement.scores["heads"]["label"]["network_right"] > 0.95
+
+
+def test_the_verdict_names_a_label_that_cannot_be_told_from_normal():
+    history = tank()
+    history.loc[history.label == "leak", ["level", "flow"]] += 3
+    verdict = train(RECIPE, history=history).verdict
+    assert not verdict.sound
+    assert verdict.headline == "dense cannot tell leak from normal running"
+    assert "leak is right in" in verdict.text
+
+
+def test_the_verdict_is_not_green_where_a_constant_is_always_right():
+    verdict = train(RECIPE, history=tank(CYCLES[:12] + ["normal"] * 10)).verdict
+    assert not verdict.sound
+    assert "constant" in str(verdict)
+
+
+def test_a_stated_budget_of_false_alarms_is_bought_with_caution():
+    history = tank()
+    history.loc[history.label == "leak", ["level", "flow"]] += 2.85
+    lax, strict = (train(RECIPE | {"hold": 0.5, "false_alarms": each}, history=history) for each in (1e5, 0))
+    assert lax.bundle.manifest.details["heads"][0].get("caution", 1) == 1
+    assert strict.bundle.manifest.details["heads"][0]["caution"] >= 30
+    lax, strict = (each.judgement.scores["heads"]["label"]["false_alarms"] for each in (lax, strict))
+    assert lax > strict == 0

@@ -51,6 +51,21 @@ def test_every_accident_is_named_within_a_minute_and_not_before_it():
     assert (label[ONSET + 60 :] == pwr.ACCIDENTS).all()
 
 
+@pytest.mark.parametrize("late", [6, 30, 60])
+def test_an_accident_is_named_by_a_monitor_that_missed_its_onset(late):
+    rows = simulate(pwr.ACCIDENTS)
+    rows[:, : ONSET + late] = np.nan
+    label = play(rows)["label"]
+    assert (label[ONSET + late + TASK.window :] == pwr.ACCIDENTS).mean() > 0.95
+    assert (label[-1] == pwr.ACCIDENTS).all()
+
+
+def test_the_next_accident_is_named_at_its_onset_however_long_the_last_one_was():
+    first, second = simulate(["steam_line_break", "loss_of_feedwater"])
+    label = play(np.concatenate([first[40:], second[ONSET : ONSET + 40]])[None])["label"]
+    assert (label[100, 0], label[-1, 0]) == ("steam_line_break", "loss_of_feedwater")
+
+
 @pytest.mark.parametrize(
     ("event", "driver"),
     [("tube_rupture", "steam_activity"), ("loss_of_coolant", "containment_pressure"), ("pump_trip", "coolant_flow")],

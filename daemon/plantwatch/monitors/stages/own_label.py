@@ -1,6 +1,6 @@
 """Publish the label that a wrapped model gives itself, which is not always the one with the highest score.
 
-The two stages stand before and after the labeller, so that a monitor's `hold` steadies such a label like any other.
+The two stages stand before and after the steadying, so that a monitor's `hold` steadies such a label like any other.
 """
 
 import numpy as np

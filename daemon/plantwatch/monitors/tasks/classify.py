@@ -14,9 +14,14 @@ from plantwatch.engine.settings import Monitor
 from plantwatch.engine.stage import Stage
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.bundle import Bundle
-from plantwatch.monitors.stages.label.envelope import Envelope, Envelopes
-from plantwatch.monitors.stages.label.head import UNKNOWN, Head, HeadNames
-from plantwatch.monitors.stages.label.labeller import Labeller, LabelSettings
+from plantwatch.monitors.stages.label.aftermath import Aftermath
+from plantwatch.monitors.stages.label.drivers import Drivers
+from plantwatch.monitors.stages.label.envelope import Envelopes
+from plantwatch.monitors.stages.label.head import UNKNOWN, Ask, Head, HeadNames
+from plantwatch.monitors.stages.label.misfit import Misfit
+from plantwatch.monitors.stages.label.novelty import Novelty
+from plantwatch.monitors.stages.label.steadying import Steadying, SteadyingSettings
+from plantwatch.monitors.stages.label.suspect import SuspectSensor
 from plantwatch.monitors.stages.own_label import LABEL_NOTE, FavourOwnLabel, OwnScores
 from plantwatch.monitors.stages.predict import Predict
 from plantwatch.monitors.stages.probabilities import Probabilities
@@ -54,28 +59,27 @@ class Classify(ModelTask):
         parameters = parameters or convert(monitor.parameters, Parameters, key="parameters")
         details = read_details(bundle, Details)
         heads = details.heads or (Head(labels=bundle.manifest.labels),)
-        try:
-            self.envelopes = [Envelope(head.envelope) if head.envelope else None for head in heads]
-        except ValueError as error:
-            raise UserError(f"has a damaged manifest: {error}") from None
-        self.heads = [replace(head, envelope=()) for head in heads]  # which is large, and has been read
+        self.stages_of_envelopes = tuple(self._checked_stages(head) for head in heads)
+        self.favour = [[head.caution if label in head.normal else 1 for label in head.labels] for head in heads]
+        self.heads = [replace(head, envelope=()) for head in heads]  # which is large; a batch reads it again
         if parameters.hold is not None:
             self.heads = [replace(head, hold=parameters.hold) for head in self.heads]
         self.logits = details.scores != "probabilities"
         self.margins = details.scores == "margins"
         self.own_label = self.margins or details.label_output is not None
-        self.form = tuple(each and each.means.shape for each in self.envelopes), self.own_label
+        self.form = self.stages_of_envelopes, self.own_label
         self.reads = [self._find_scores()]
         if self.own_label:
             if details.label_output not in bundle.outputs:
                 raise UserError("has a damaged manifest: no output holds its label")
             self.reads.append(details.label_output)
 
-        self.names = [_names(head, alone=len(heads) == 1) for head in heads]
+        self.names = [HeadNames(head.name, alone=len(heads) == 1) for head in heads]
         signals = tuple(each.name for each in self.inputs)
         fields = []
         for head, names in zip(heads, self.names, strict=True):
-            fields.append(Field(names.label, labels=(*head.labels, UNKNOWN) if head.envelope else head.labels))
+            labels = (*head.labels, UNKNOWN) if head.envelope else head.labels
+            fields.append(Field(names.label, labels=labels, normal=head.normal))
             fields.append(Field(names.confidence, optional=self.margins))
             scores = "margins" if self.margins else names.probabilities
             fields.append(Field(scores, keys=head.labels, metric=monitor.probabilities))
@@ -93,12 +97,25 @@ class Classify(ModelTask):
             scores, *_ = models.run_windows(windows, assets)
             return np.asarray(np.nan_to_num(probabilities.of_head(scores.reshape(len(assets), -1), assets, head)))
 
-        labellers = [Labeller(_label_settings(batch, head), partial(ask, head)) for head in range(len(task.heads))]
+        heads = range(len(task.heads))
+        labellers = [stage for head in heads for stage in _label_stages(batch, head, partial(ask, head))]
         if task.own_label:
             predict = Predict(models, ["scores", LABEL_NOTE])
             scores = OwnScores(margins=task.margins)
             return [*drift_stages(batch), predict, probabilities, FavourOwnLabel(), *labellers, scores]
         return [*drift_stages(batch), Predict(models, ["scores"]), probabilities, *labellers]
+
+    def _checked_stages(self, head: Head) -> int:
+        """How many stages the head's envelopes have, or 0 if it has none."""
+        if not head.envelope:
+            return 0
+        try:
+            envelopes = Envelopes([head.envelope], np.zeros(1, np.intp))
+        except ValueError as error:
+            raise UserError(f"has a damaged manifest: {error}") from None
+        if (envelopes.labels, envelopes.inputs) != (len(head.labels), len(self.inputs)):
+            raise UserError("has a damaged manifest: its envelopes do not suit its labels and inputs")
+        return envelopes.stages
 
     def _find_scores(self) -> str:
         """The output with a number for each label, head after head."""
@@ -109,23 +126,33 @@ class Classify(ModelTask):
         raise UserError(f"has {count} labels, but no output of that size; wrap it with a label for each class")
 
 
-def _names(head: Head, *, alone: bool) -> HeadNames:
-    prefix = "" if alone else f"{head.name}_"
-    label = "label" if alone else head.name
-    return HeadNames(label, f"{prefix}confidence", f"{prefix}probabilities", f"{prefix}drivers")
-
-
-def _label_settings(batch: Batch[Classify], head: int) -> LabelSettings:
+def _label_stages(batch: Batch[Classify], head: int, ask: Ask) -> list[Stage]:
     common = batch.common
-    envelopes = [envelope for task in batch.tasks if (envelope := task.envelopes[head])]
-    return LabelSettings(
-        names=common.names[head],
-        labels=common.heads[head].labels,
-        signals=tuple(each.name for each in common.inputs),
+    names = common.names[head]
+    labels = common.heads[head].labels
+    has_envelopes = common.stages_of_envelopes[head] > 0
+    meaning = repr((labels, tuple(each.name for each in common.inputs), has_envelopes))
+    settings = SteadyingSettings(
+        labels=len(labels),
         span=common.window * common.period,
         hold=batch.each(lambda task: task.heads[head].hold),
         patience=batch.each(lambda task: task.heads[head].patience),
+        favour=batch.each(lambda task: task.favour[head]),
         confidence=batch.each(lambda task: task.heads[head].confidence),
-        model=batch.task_index,
-        envelopes=Envelopes(envelopes) if envelopes else None,
     )
+    steadying = Steadying(names, settings, meaning)
+    if not has_envelopes:
+        return [steadying]
+
+    # Monitors that differ only in their parameters have their envelopes in common.
+    bundles = {bundle: number for number, bundle in enumerate(dict.fromkeys(task.bundle for task in batch.tasks))}
+    model = batch.each(lambda task: bundles[task.bundle], np.intp)
+    envelopes = Envelopes([read_details(bundle, Details).heads[head].envelope for bundle in bundles], model)
+    return [
+        Misfit(names, envelopes),
+        SuspectSensor(names, envelopes, ask),
+        Novelty(names, envelopes),
+        Aftermath(names, envelopes),
+        steadying,
+        Drivers(names, envelopes, ask, meaning),
+    ]

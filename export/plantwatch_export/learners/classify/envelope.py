@@ -4,19 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Floats, Indexes
-from plantwatch.monitors.stages.label.envelope import (
-    FITS,
-    SETTLED,
-    Ellipsoids,
-    Envelope,
-    Envelopes,
-    Points,
-    means_of,
-)
+from plantwatch.monitors.stages.label.envelope import FITS, SETTLED, Ellipsoids, means_of
 from plantwatch_export.fitting.examples import Examples
 
 STAGES = (0.25, 0.8, 2.0)  # where each stage of a label's beginning ends, in windows since its onset
@@ -24,9 +15,9 @@ FOLDS = 5  # also the fewest episodes that say how a label begins
 MOST_POINTS = 20_000  # of a stage
 RESOLUTION = 3e-5  # of an input's spread: no envelope is thinner
 USUAL, RARE = 0.9, 0.995  # shares of unseen windows: those within a misfit of 1, and those that set the limit
+SKEW = 3.0  # from the median misfit to the usual at most, lest one odd episode widen the whole envelope
 MARGIN = 4.0  # from the rare misfit to the limit
-WIDEST = 100.0  # limit, lest one odd episode leave a label with none
-DEPARTING = 0.75  # of a label's windows at the end of its beginning
+WIDEST = 8.0  # limit, lest one odd episode leave a label with none
 SHORTEST_STILL = 4  # steps; fewer equal values say nothing
 
 
@@ -69,25 +60,20 @@ def fit_envelope(
         # A state that is reached and then kept, unlike a transient, looks the same however late it is met.
         settles = np.quantile(_misfit(points.mean[stages[-1]], means[-2], whitening[-2]), USUAL) <= FITS
         staged = all(known) and not (anywhere or settles)
+        # Few episodes do not show how sharply a label can begin, so it may move a signal as any label has.
+        stepped = np.union1d(own, np.flatnonzero(np.take(normal, labels))) if all(known) else slice(None)
         envelope.append(
             Ellipsoids(
                 means=np.array(means, "<f8").tobytes(),
                 whitening=(np.array(whitening) / np.sqrt(widen)).astype("<f4").tobytes(),
                 staged=staged,
                 normal=anywhere,
-                departs=False,
                 limit=min(MARGIN * max(rare if staged else rare[SETTLED]), WIDEST),
-                low=tuple(points.mean[own].min(0).tolist()),
-                high=tuple(points.mean[own].max(0).tolist()),
-                step=tuple((points.step[own].max(0) + 4 * points.noise * spread).tolist()),
+                step=tuple((points.step[stepped].max(0) + 4 * points.noise * spread).tolist()),
                 lively=tuple(not each.any() for each in points.still[own].T),
             )
         )
-    # A label that shows only in the shape of a window, not in its mean, must not wait for the mean to move.
-    begun = stage == len(STAGES) - 1
-    departed = ~Envelopes([Envelope(envelope)]).is_normal(Points(points.mean[begun], np.zeros(begun.sum(), np.intp)))
-    shares = np.bincount(labels[begun], departed, len(normal)) / np.bincount(labels[begun], None, len(normal)).clip(1)
-    return tuple(replace(each, departs=bool(share >= DEPARTING)) for each, share in zip(envelope, shares, strict=True))
+    return tuple(envelope)
 
 
 def _fit_stage(points: Floats, episode: Indexes, rows: Indexes, floor: Floats) -> tuple[Floats, Floats, float]:
@@ -103,7 +89,8 @@ def _fit_stage(points: Floats, episode: Indexes, rows: Indexes, floor: Floats) -
     fold = order * FOLDS // (order[-1] + 1)
     misfits = [_misfit(points[fold == held], *_gaussian(points[fold != held], floor)) for held in np.unique(fold)]
     # Noise as large as the floor gives a distance of about 1 for each input.
-    usual, rare = np.maximum(np.quantile(np.concatenate(misfits), [USUAL, RARE]), len(floor))
+    median, usual, rare = np.maximum(np.quantile(np.concatenate(misfits), [0.5, USUAL, RARE]), len(floor))
+    usual = min(usual, SKEW * median)
     mean, whitening = _gaussian(points, floor)
     return mean, whitening / np.sqrt(usual), float(rare / usual)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.fitting.model import Model, Scaling, mean_and_spread
+from plantwatch_export.learners.classify.departures import Departures
 from plantwatch_export.networks.base import span_means
 
 MOST_FITTED = 20_000  # windows
@@ -26,8 +27,9 @@ class LevelsAndTrends(Scaling):
     feature_mean: Tensor
     feature_spread: Tensor
 
-    def __init__(self, train: Examples) -> None:
+    def __init__(self, train: Examples, departures: Departures | None = None) -> None:
         super().__init__(train)
+        self.departures = departures
         windows, _ = train.thin(min(MOST_FITTED, 2**23 // (train.window * len(train.inputs)) + 1)).tensors()
         self.input_mean = windows[:, -1].median(0).values  # the finest part of the scale goes where the data is
         spans = span_means(train.window, 4)
@@ -43,7 +45,28 @@ class LevelsAndTrends(Scaling):
 
     def _features(self, windows: Tensor) -> Tensor:
         features = self.summary @ super().inputs(windows)
+        if self.departures:
+            features = torch.cat([features, self.departures(windows)], 1)
         return features.sign() * (1 + features.abs()).log()
+
+
+class LevelsAndDepartures(Scaling):
+    """For trees: each input's newest value, mean, trend and departures, as one flat row."""
+
+    summary: Tensor  # [features, window]
+
+    def __init__(self, train: Examples, departures: Departures) -> None:
+        super().__init__(train)
+        self.departures = departures.double()
+        spans = span_means(train.window, 4)
+        mean = torch.full_like(spans[:1], 1 / train.window)
+        self.register_buffer("summary", torch.cat([spans[-1:], mean, spans[-1:] - spans[:1]]).double())
+
+    def inputs(self, windows: Tensor) -> Tensor:
+        # In float64: round-off that differs between processors could otherwise flip a branch.
+        windows = windows.double()
+        features = torch.cat([self.summary @ windows, self.departures(windows)], 1)
+        return features.float().flatten(1)[:, None]
 
 
 class Probabilities(nn.Module):

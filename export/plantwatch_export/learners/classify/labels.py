@@ -13,8 +13,8 @@ from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.text import fold, tidy
 from plantwatch.values.times import format_time
 from plantwatch_export.fitting.dataset import Dataset
-from plantwatch_export.history import parse_times, read_table
-from plantwatch_export.history.names import match_name
+from plantwatch_export.history import read_table
+from plantwatch_export.playing.intervals import cell_text, find_column, read_spans
 from plantwatch_export.recipes.recipe import Recipe
 
 MOST_LABELS = 100
@@ -28,7 +28,7 @@ class Labelling:
         self.names: list[str] = []
 
     def code(self, cell: Any) -> int:
-        name = "" if pd.isna(cell) else tidy(_text(cell))
+        name = "" if pd.isna(cell) else tidy(cell_text(cell))
         if fold(name) in ("", UNKNOWN):
             return -1
         known = [fold(each) for each in self.names]
@@ -61,20 +61,13 @@ def from_intervals(
     table, found, covered = read_table(source, recipe), Labelling(len(data)), np.zeros(len(data), bool)
     data.notices.extend(table.attrs["notices"])
 
-    def column(*names: str) -> "pd.Series[Any]":
-        for name in names:
-            if heading := match_name(name, table.columns):
-                return table[heading]
-        raise UserError(f'has no column "{names[0]}"; it needs start, end and {target}')
-
     with at("labels" if isinstance(source, pd.DataFrame) else source):
-        # Read together, so that whichever of them shows the order of day and month settles it for both.
-        both = pd.concat([column("start", "from"), column("end", "until", "to")], ignore_index=True)
-        starts, ends = parse_times(both, recipe, data.notices).reshape(2, -1)
-        runs = table.get(match_name(recipe.run_column or "run", table.columns), [None] * len(table))
-        for start, end, cell, run in zip(starts.tolist(), ends.tolist(), column(target), runs, strict=True):
-            if end <= start:
-                raise UserError(f"the interval from {format_time(start)} does not end after it starts")
+        starts, ends = read_spans(table, recipe, data.notices)
+        if (cells := find_column(table, target)) is None:
+            raise UserError(f'has no column "{target}"; it needs start, end and {target}')
+        runs = find_column(table, recipe.run_column or "run")
+        rows = zip(starts.tolist(), ends.tolist(), cells, [None] * len(table) if runs is None else runs, strict=True)
+        for start, end, cell, run in rows:
             ticks, code = _ticks(data, run, start, end), found.code(cell)
             if (covered[ticks] & (found.codes[ticks] != code)).any():
                 raise UserError(f"the interval from {format_time(start)} overlaps one with another label")
@@ -87,11 +80,7 @@ def from_intervals(
 
 def _ticks(data: Dataset, run: Any, start: int, end: int) -> NDArray[np.intp]:
     """Between two times, in one run or, if the cell `run` is empty, in all."""
-    if not pd.isna(run) and _text(run) not in data.runs:
-        raise UserError(f'there is no run "{_text(run)}"; {suggest(_text(run), data.runs)}')
-    spans = data.spans if pd.isna(run) else [data.spans[data.runs.index(_text(run))]]
+    if not pd.isna(run) and cell_text(run) not in data.runs:
+        raise UserError(f'there is no run "{cell_text(run)}"; {suggest(cell_text(run), data.runs)}')
+    spans = data.spans if pd.isna(run) else [data.spans[data.runs.index(cell_text(run))]]
     return np.concatenate([each.start + np.arange(*data.time[each].searchsorted([start, end])) for each in spans])
-
-
-def _text(cell: Any) -> str:
-    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)

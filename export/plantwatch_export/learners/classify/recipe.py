@@ -9,6 +9,8 @@ from plantwatch.monitors.tasks.classify import MAX_HOLD
 from plantwatch.values.errors import UserError
 from plantwatch_export.recipes.recipe import Count, LearningRate, Recipe, Share, WeightDecay
 
+FALSE_ALARMS = 1 / 30  # a day
+
 
 class ClassifyRecipe(Recipe, frozen=True, kw_only=True):
     target: str | Annotated[list[str], Meta(min_length=1)] = "label"
@@ -16,6 +18,7 @@ class ClassifyRecipe(Recipe, frozen=True, kw_only=True):
     otherwise: str | None = None  # the label outside those intervals
     normal: list[str] | None = None
     hold: Annotated[float, Meta(ge=0, le=MAX_HOLD)] | None = None
+    false_alarms: Annotated[float, Meta(ge=0, le=1e6)] | None = None  # a day
     unknown: bool = True
     noise: Share = 0.0
     rivals: bool = False
@@ -29,6 +32,11 @@ class ClassifyRecipe(Recipe, frozen=True, kw_only=True):
         super().__post_init__()
         if len(set(self.heads)) < len(self.heads):
             raise UserError("target: a column is listed twice")
+
+    @property
+    def budget(self) -> float:
+        """False alarms a day."""
+        return FALSE_ALARMS if self.false_alarms is None else self.false_alarms
 
     @property
     def heads(self) -> tuple[str, ...]:

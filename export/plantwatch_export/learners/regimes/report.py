@@ -16,9 +16,9 @@ from plantwatch.values.times import HOUR, MINUTE
 from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.learners.base import Judgement
-from plantwatch_export.learners.classify.scores import episodes_of
 from plantwatch_export.learners.regimes.labels import Found
 from plantwatch_export.playing.aligned import ONLY_RUN
+from plantwatch_export.playing.scores import episodes_of
 from plantwatch_export.report import COLOURS, Plot, Section, Table, heading, number, percent, time_axis
 
 if TYPE_CHECKING:

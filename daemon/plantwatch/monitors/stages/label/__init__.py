@@ -1,1 +1,11 @@
-"""From probabilities to a steady label, which may be `unknown` or blame a sensor."""
+"""From probabilities to a steady label, which may be `unknown` or blame a sensor.
+
+A head's stages run in this order. Only `steadying` is needed; the others each need only `misfit`.
+
+    misfit      how far the window is from the envelope of the leading label
+    suspect     a failed transmitter, and the probabilities without it
+    novelty     `unknown` leads where the window is far from the envelope
+    aftermath   where labels look alike, earlier evidence counts for more
+    steadying   the published label and its confidence
+    drivers     the signals behind its latest change
+"""
