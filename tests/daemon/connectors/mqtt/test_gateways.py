@@ -85,8 +85,12 @@ def two_lists(ok):
     return {"ts": MS, "inputs": inputs, "outputs": [{"id": 1, "value": 7, "success": True}]}
 
 
+def rows(ok):
+    return [[MS, 41.5 if ok else None, 7]]
+
+
 GATEWAYS = [kepware, siemens, siemens_batches, neuron_tags, neuron_values, pubsub, opc_samples]
-GATEWAYS += [chirpstack, things_stack, ifm, two_lists]
+GATEWAYS += [chirpstack, things_stack, ifm, two_lists, rows]
 
 
 def test_the_lines_of_browse_give_each_value_with_its_time_and_no_good_one_at_a_fault(broker):
@@ -100,7 +104,7 @@ def test_the_lines_of_browse_give_each_value_with_its_time_and_no_good_one_at_a_
         assert sorted(healthy) == [7, 41.5], gateway.__name__
         assert {time for _, _, time, _ in payloads.read(gateway(True))} == {T}, gateway.__name__
         assert payloads.states(gateway(False)) == [each if each == 7 else "bad" for each in healthy], gateway.__name__
-        assert len(payloads.inbox.problems) == 1
+        assert len(payloads.inbox.problems) == (gateway is not rows)
         assert payloads.states(gateway(True)) == healthy and not payloads.inbox.problems
 
 

@@ -22,8 +22,8 @@ Surveyed = Iterator[tuple[Keys, Any]]  # with the value as it was sent, or None 
 
 def survey(document: Any) -> Surveyed:
     """Raises Malformed."""
-    if type(document) is list and is_records(document) and type(document[0]) is dict:
-        yield from _records(document, {}, 0)
+    if is_records(document):
+        yield from _records(document, {}, 0) if type(document[0]) is dict else _row(document[0])
     elif type(document) is dict and _is_record(document):
         yield from _records([document], {}, 0)
     else:
@@ -65,6 +65,14 @@ def _records(records: list[Any], keys: Keys, depth: int) -> Surveyed:
             yield from _values(rest, tagged, (), envelope=False)
 
 
+def _row(row: list[Any]) -> Surveyed:
+    """A record that is read by position, such as `[1798884000, 3]`."""
+    time = next((str(position) for position, each in enumerate(row[:MAX_POSITIONS]) if looks_like_time(each)), None)
+    for keys, value in _values(row, {"time_field": time} if time else {}, (), envelope=False):
+        if keys["field"] != time:
+            yield keys, value
+
+
 def _tag_key(records: list[dict[str, Any]]) -> str | None:
     """The most usual key that tells the records apart. One sensor's records may differ in their times alone."""
     if not records:
@@ -98,13 +106,13 @@ def _members(holder: dict[str, Any], keys: Keys, path: tuple[str, ...], *, envel
     names = {known(key).plain for key in holder}
     listed = False
     for key, each in holder.items():
-        if _is_no_value(key, each, layout, names):
+        if not key or _is_no_value(key, each, layout, names):  # an empty key has no address
             continue
         listed = True
         if is_records(each) and type(each[0]) is dict and envelope:
             is_tagged = bool(_OUTLINE.layout(each[0]).tags)
             where = {} if key in usual and (is_tagged or depth) else {"records_field": ".".join((*path, key))}
-            if key in usual or not depth:
+            if not depth or (key in usual and key in layout.records):
                 yield from _records(each, keys | where, depth + 1)
         elif key == layout.value and _is_one_value(each):
             yield from _value_object(each, keys, path, key)
