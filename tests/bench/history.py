@@ -1,9 +1,10 @@
 """Speed and memory of reading, inspect, replay and train on a history of 20 tags.
 
-    python -m tests.bench.history [speed] [scale]
+    python -m tests.bench.history [speed] [scale] [files]
 
 `speed` compares with pandas and bare onnxruntime in one process. `scale` runs the commands on 300,000 and 3 million
-rows. Times are CPU seconds, so a busy machine does not change them much. Exits with 1 if a target is missed.
+rows. `files` compares 700 daily files with one file, and 300 assets whose headings carry units with exact names.
+Times are CPU seconds, so a busy machine does not change them much. Exits with 1 if a target is missed.
 """
 
 import os
@@ -130,6 +131,34 @@ def speed(folder, rows=300_000):
             check(f"replay {model.stem} on {history.suffix} {parts}", replay / (read + running + writing), 3)
 
 
+def files(folder, days=700):
+    for rows, tags in (1440, 20), (96, 5):  # a day of minutes, and of quarter hours
+        frame = pa.concat_tables(chunks(days * rows)).select(TAGS[:tags])
+        times = pa.array(1_700_006_400 + np.arange(len(frame)) * (86_400 // rows), pa.timestamp("s"))
+        frame = frame.add_column(0, "time", times)
+        (daily := folder / f"{rows}").mkdir()
+        pyarrow.csv.write_csv(frame, folder / "one.csv")
+        for day in range(days):
+            pyarrow.csv.write_csv(frame.slice(day * rows, rows), daily / f"day{day}.csv")
+        many, one = cpu(read_history, daily), cpu(read_history, folder / "one.csv")
+        check(f"{days} files of {rows} rows and {tags} tags {many:.3f} s / one file {one:.3f} s", many / one, 2)
+
+    summing_model(folder / "sum.onnx", TAGS[:10])
+    seconds = {}
+    for assets, unit in (30, " [bar]"), (300, " [bar]"), (300, ""):
+        names = [f"pump{number}" for number in range(assets)]
+        signals = "".join(f"{tag} = {{}}\n" for tag in TAGS[:10])
+        config = f'[[assets]]\nnames = {names}\n[assets.signals]\n{signals}[assets.monitors.sum]\nmodel = "sum.onnx"\n'
+        (folder / "plant.toml").write_text(config)
+        columns = [f"{name}.{tag}{unit}" for name in names for tag in TAGS[:10]]
+        times = pd.date_range("2026-01-01", periods=200, freq="s", tz="UTC", name="time")
+        pd.DataFrame(np.random.default_rng(0).random((200, len(columns))), times, columns).to_csv(folder / "wide.csv")
+        seconds[assets, unit] = cpu(replay_command, target=folder / "plant.toml", history=[folder / "wide.csv"])
+    few, many, exact = seconds.values()
+    check(f"replay of 300 assets with units {many:.2f} s / 30 assets {few:.2f} s", many / few, 12)
+    check(f"the same / exact names {exact:.2f} s", many / exact, 1.3)
+
+
 def command(*arguments):
     """CPU seconds and peak GB of one run of the command."""
     child = subprocess.Popen([sys.executable, "-m", "plantwatch", *map(str, arguments)], stdout=subprocess.DEVNULL)
@@ -155,7 +184,7 @@ def scale(folder):
 
 
 if __name__ == "__main__":
-    for part in (scale, speed):  # scale first: a child's peak counts its parent's size
+    for part in (scale, speed, files):  # scale first: a child's peak counts its parent's size
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

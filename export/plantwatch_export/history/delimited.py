@@ -13,7 +13,7 @@ from plantwatch.values.errors import UserError, at
 from plantwatch.values.table import UNICODE
 from plantwatch_export.history.checks import MOST_NAMED, are_few
 from plantwatch_export.history.head import Head, split
-from plantwatch_export.history.lines import BLOCK_BYTES, TextFile, has_stray_bytes, mend
+from plantwatch_export.history.lines import BLOCK_BYTES, TextFile, count_lines, has_stray_bytes, mend, split_lines
 from plantwatch_export.history.names import needs_name
 from plantwatch_export.history.types import Part, ReadOptions, Table
 from plantwatch_export.terminal import counted, listed, note
@@ -30,19 +30,17 @@ class DelimitedFiles:
         # By the line of the headings and its text, or else by the name of the files.
         self._known: defaultdict[int | None, defaultdict[str, list[Rows]]] = defaultdict(lambda: defaultdict(list))
 
-    def add(self, path: Path, name: str) -> None:
-        """`name` is for a column that has none of its own."""
-        file = TextFile(path, self._encoding)
+    def add(self, path: Path, first: bytes, name: str) -> None:
+        """`first` is the file's first block. `name` is for a column that has none of its own."""
+        file = TextFile(path, first, self._encoding)
         blocks = file.blocks()
-        text = next(blocks, "")
-        if len(text) < BLOCK_BYTES // 2:  # then the rest is at most a last line without its end
-            text += next(blocks, "")
-        rows = self._find(text, name) or self._begin(Head.of(text), name)
+        top = next(blocks, b"")
+        rows = self._find(top, name) or self._begin(Head.of(top), name)
         if self._encoding is None and file.encoding not in UNICODE:
             note(rows.table.notices, f"read as {file.encoding}; if names look wrong, set encoding (--encoding)")
         start = rows.head.layout.start
         rows.table.parts.append(Part(rows.count, start + 1, path))
-        rows.add(text.split("\n", start)[-1])
+        rows.add(top.split(b"\n", start)[-1])
         for block in blocks:
             rows.add(block)
 
@@ -52,11 +50,11 @@ class DelimitedFiles:
                 table = rows.finish()
             yield table
 
-    def _find(self, text: str, name: str) -> "Rows | None":
+    def _find(self, top: bytes, name: str) -> "Rows | None":
         for line, known in self._known.items():
-            key = name if line is None else "".join(text.split("\n", line + 1)[line : line + 1])
+            key = name if line is None else "".join(split_lines(top, line + 1)[line:])
             for rows in known.get(key, ()):
-                if rows.head.begins(text):
+                if rows.head.begins(top):
                     return rows
         return None
 
@@ -77,17 +75,17 @@ class Rows:
         self.head, layout = head, head.layout
         self.table = Table(name, {}, layout.units, [], head.separator, layout.notices, layout.zone)
         self.count = 0
-        self._waiting: list[str] = []
+        self._waiting: list[bytes] = []
         self._waiting_size = 0
         self._parsed: list[pa.Table] = []
         self._parsed_count = 0
         self._faults: dict[int, str] = {}  # by row
         self._ragged: dict[int, str] = {}  # the text of rows with too few or too many cells
 
-    def add(self, text: str) -> None:
-        self.count += text.count("\n")
-        self._waiting.append(text)
-        self._waiting_size += len(text)
+    def add(self, block: bytes) -> None:
+        self.count += count_lines(block)
+        self._waiting.append(block)
+        self._waiting_size += len(block)
         if self._waiting_size >= BLOCK_BYTES // 2:
             self._flush()
 
@@ -102,20 +100,18 @@ class Rows:
         return self.table
 
     def _flush(self) -> None:
-        text = "".join(self._waiting)
+        count = self.count - self._parsed_count
+        data = b"".join([*self._waiting, b"\n"])  # the empty row goes missing if a quote is still open
         self._waiting, self._waiting_size = [], 0
-        if text and not self._parse(text, self.count - self._parsed_count):
-            lines = text.split("\n")[:-1]
+        if count and (has_stray_bytes(data, count + 1) or not self._parse(data, count)):
+            lines = split_lines(data)
             faults = mend(lines, self.head.separator)
             self._faults |= {self._parsed_count + index: fault for index, fault in faults.items()}
-            if not self._parse("\n".join(lines) + "\n", len(lines), mended=True):
+            if not self._parse("\n".join([*lines, ""]).encode(), count):
                 raise UserError("cannot be read as a table; look for a quote that is never closed")
 
-    def _parse(self, text: str, count: int, *, mended: bool = False) -> bool:
-        """False, with nothing changed, unless the text is `count` sound rows."""
-        data = f"{text}\n".encode()  # the empty row goes missing if a quote is still open
-        if not mended and has_stray_bytes(data):
-            return False
+    def _parse(self, data: bytes, count: int) -> bool:
+        """False, with nothing changed, unless the data is `count` rows and an empty one."""
         ragged: dict[int, str] = {}
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:

@@ -19,6 +19,7 @@ from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.text import tidy
 from plantwatch_export.history.delimited import DelimitedFiles
 from plantwatch_export.history.layout import HEAD_ROWS, find_layout, name_columns
+from plantwatch_export.history.lines import BLOCK_BYTES
 from plantwatch_export.history.names import needs_name
 from plantwatch_export.history.types import NoSamples, Part, ReadOptions, Table
 
@@ -37,7 +38,8 @@ class Tables:
     def add(self, path: Path, name: str) -> None:
         """The form is told from the content, since extensions lie. `name` is for a column that has none."""
         with path.open("rb") as file:
-            magic = file.read(4)
+            first = file.read(BLOCK_BYTES)
+        magic = first[:4]
         if magic == b"PAR1":
             self._keep(_parquet(path, name))
         elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -46,7 +48,7 @@ class Tables:
             except workbook.ERRORS as error:
                 raise UserError(f"is not a workbook that can be read ({error}); save it as xlsx or CSV") from None
         else:
-            self._delimited.add(path, name)
+            self._delimited.add(path, first, name)
 
     def add_frame(self, frame: pd.DataFrame) -> None:
         self._alike[len(self._alike)].append(frame_table(frame, "value"))

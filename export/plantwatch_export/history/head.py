@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from plantwatch.values.dates import is_date
 from plantwatch.values.errors import UserError
 from plantwatch_export.history.layout import HEAD_ROWS, Layout, find_layout, stated_zone
-from plantwatch_export.history.lines import MAX_LINE_BYTES, mend
+from plantwatch_export.history.lines import LONG_LINE, MAX_LINE_BYTES, mend, split_lines
 
 _BEFORE_MILLISECONDS = re.compile(r"(?<=\d:\d\d:\d\d);(?=\d{3}\b)")  # as Logix trends have it
 
@@ -20,10 +20,10 @@ class Head:
     marks: str  # those in the first time, which differ between ways of writing it
 
     @classmethod
-    def of(cls, text: str) -> "Head":
-        lines = text.split("\n", HEAD_ROWS)[:-1]
+    def of(cls, block: bytes) -> "Head":
+        lines = split_lines(block, HEAD_ROWS)
         if any(len(line) >= MAX_LINE_BYTES for line in lines):
-            raise UserError("has a line of over 1 MiB, so it is not a table of samples")
+            raise UserError(LONG_LINE)
         separator = _separator(lines)
         mended = list(lines)
         faults = mend(mended, separator)
@@ -45,10 +45,10 @@ class Head:
             separator, replace(layout, start=start), header, _marks(lines[layout.first], separator, layout.clock)
         )
 
-    def begins(self, text: str) -> bool:
+    def begins(self, block: bytes) -> bool:
         """Whether another file has its data in the same place and form."""
         layout = self.layout
-        lines = text.split("\n", layout.first + 3)[:-1]
+        lines = split_lines(block, layout.first + 3)
         top = layout.start - len(self.header)
         return (
             len(lines) > layout.start

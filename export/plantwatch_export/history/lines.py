@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
 
 import chardet
+import numpy as np
 
 from plantwatch.values.errors import UserError
 from plantwatch.values.table import ENCODINGS
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**21
 MAX_LINE_BYTES = 2**20
+LONG_LINE = "has a line of over 1 MiB, so it is not a table of samples"
+_PLAIN = b"+1,\x1b$B;\n~{"  # with what begins an escape in encodings that have them
 MOST_LINES_IN_CELL = 30
 _CONTROLS = bytes([*range(9), *range(13, 26), *range(28, 32)])  # but for the end-of-file mark and colour codes
 _STRAY = re.compile(f"[{_CONTROLS.decode()}\ufffd]").search
@@ -22,55 +24,70 @@ _HAS_TIME = re.compile(r"\d:\d\d|\d{9}|\d[-/.]\d\d?[-/.]\d").search
 
 
 class TextFile:
-    """A file in blocks of whole lines that end in a plain line feed. Bytes that are no text become U+FFFD."""
+    """A file as UTF-8, in blocks of whole lines that end in a line feed. Bytes that are no text become U+FFFD."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path = path
-        with path.open("rb") as file:
-            self._first = file.read(BLOCK_BYTES)
-            try:
-                self.encoding = codecs.lookup(encoding or _encoding(self._first, file)).name
-                "".encode(self.encoding)
-            except LookupError:
-                raise UserError(f'encoding: "{encoding}" is not known; try utf-8, cp1252 or gb18030') from None
+    def __init__(self, path: Path, first: bytes, encoding: str | None) -> None:
+        """`first` is what a read of BLOCK_BYTES gave."""
+        self._path, self._first = path, first
+        try:
+            self.encoding = codecs.lookup(encoding or _encoding(self._bytes())).name
+            self._keeps_ascii = _PLAIN.decode(self.encoding, "replace") == _PLAIN.decode()
+        except LookupError:
+            raise UserError(f'encoding: "{encoding}" is not known; try utf-8, cp1252 or gb18030') from None
 
-    def blocks(self) -> Iterator[str]:
+    def blocks(self) -> Iterator[bytes]:
+        rest, old_mac = b"", None
+        for data in self._as_utf8():
+            if old_mac is None:
+                data = data.removeprefix(codecs.BOM_UTF8)
+                old_mac = b"\r" in data and data.count(b"\r", 0, 2**12) > 3 * data.count(b"\n", 0, 2**12)
+            data = data.replace(b"\r", b"\n") if old_mac else data
+            if len(self._first) < BLOCK_BYTES:  # the whole file
+                rest += data
+                continue
+            cut = data.rfind(b"\n") + 1
+            if cut:
+                yield b"".join([rest, memoryview(data)[:cut]])
+            rest = data[cut:] if cut else rest + data
+            if len(rest) >= MAX_LINE_BYTES and rest.strip(b"\0"):
+                raise UserError(LONG_LINE)
+        if rest:
+            yield rest if rest.endswith(b"\n") else rest + b"\n"
+
+    def _as_utf8(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)("replace")
-        rest, end = "", None
-        for data in self._bytes():
-            try:
-                text = rest + decoder.decode(data, final=not data)
-            except UnicodeError as error:
-                raise UserError(f"is not {self.encoding} text ({error}); set encoding (--encoding)") from None
-            if end is None:
-                text = text.removeprefix("\ufeff")
-                end = "\r" if text.count("\r", 0, 2**12) > 3 * text.count("\n", 0, 2**12) else "\n"
-            cut = text.rfind(end) + 1 if data else len(text)
-            block, rest = text[:cut], text[cut:]
-            if len(rest) >= MAX_LINE_BYTES and rest.strip("\0"):
-                raise UserError("has a line of over 1 MiB, so it is not a table of samples")
-            if "\r" in block:
-                block = block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace(end, "\n").removesuffix("\r")
-            if block:
-                yield block if block.endswith("\n") else block + "\n"
+        try:
+            for data in self._bytes():
+                plain = self._keeps_ascii and data.isascii() and not decoder.getstate()[0]
+                yield data if plain else decoder.decode(data).encode()
+            yield decoder.decode(b"", final=True).encode()
+        except UnicodeError as error:
+            raise UserError(f"is not {self.encoding} text ({error}); set encoding (--encoding)") from None
 
     def _bytes(self) -> Iterator[bytes]:
-        """The last is empty."""
-        if self._first:
-            yield self._first
+        yield self._first
         if len(self._first) == BLOCK_BYTES:
-            with self.path.open("rb") as file:
+            with self._path.open("rb") as file:
                 file.seek(BLOCK_BYTES)
                 yield from iter(lambda: file.read(BLOCK_BYTES), b"")
-        yield b""
 
 
-def _encoding(block: bytes, file: BinaryIO) -> str:
+def split_lines(block: bytes, most: int = -1) -> list[str]:
+    """The first lines of a block from `TextFile`, without their ends."""
+    return [line.rstrip(b"\r").decode() for line in block.split(b"\n", most)[:-1]]
+
+
+def count_lines(block: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # several times as fast as `count`
+
+
+def _encoding(blocks: Iterator[bytes]) -> str:
     """Digits say nothing of an encoding, so the detector is shown the first lines that hold more than ASCII."""
-    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in block[:2]:
+    block = next(blocks)
+    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or block[:4].count(0) == 2:
         return _detect(block[: 2**12])
     while block.isascii():
-        if not (block := file.read(BLOCK_BYTES)):
+        if not (block := next(blocks, b"")):
             return "utf-8"
     lines = block.splitlines(keepends=True)
     # Stray bytes in a few rows say nothing either. A heading does, and so does a word or a degree sign.
@@ -96,9 +113,15 @@ def _has_controls(data: bytes) -> bool:
     return any(control in data for control in _CONTROLS)
 
 
-def has_stray_bytes(data: bytes) -> bool:
-    """`data` is text from `TextFile`, as UTF-8."""
-    return _has_controls(data) or (not data.isascii() and "\ufffd".encode() in data)
+def has_stray_bytes(block: bytes, lines: int) -> bool:
+    """Of a block from `TextFile` with so many lines."""
+    if not block.isascii() and "\ufffd".encode() in block:
+        return True
+    codes = np.frombuffer(block, np.uint8)
+    unusual = np.count_nonzero(codes < ord(" ")) - lines
+    for usual in b"\r\t":
+        unusual -= np.count_nonzero(codes == usual) if unusual else 0
+    return bool(unusual)
 
 
 def mend(lines: list[str], separator: str) -> dict[int, str]:

@@ -82,7 +82,7 @@ def _read(
                 tables.add_frame(source)
             continue
         with at(source):
-            if source.is_dir() and is_recording(source):
+            if is_recording(source):
                 found.append(_recorded(source, run_column))
                 continue
             try:

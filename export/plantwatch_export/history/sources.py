@@ -22,7 +22,7 @@ _DATE = re.compile(
 
 def is_recording(path: Path) -> bool:
     """Whether a path is a daemon's state_dir."""
-    return (path / "journal").is_dir()
+    return not path.name.endswith(SUFFIXES) and (path / "journal").is_dir()
 
 
 def is_pattern(path: Path) -> bool:

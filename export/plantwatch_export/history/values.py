@@ -40,12 +40,14 @@ class Values:
 
 def sample(cells: pa.ChunkedArray, count: int) -> pa.Array:
     """Up to about `count` filled cells, in short stretches from all over a column."""
-    cells = cells.drop_null() if cells.null_count else cells
+    if cells.null_count > count // 10:
+        cells = cells.drop_null()
     step = max(len(cells) // 10, count // 10 + 1)
-    return pa.concat_arrays(
+    found = pa.concat_arrays(
         [chunk for start in range(0, len(cells), step) for chunk in cells.slice(start, count // 10 + 1).chunks]
         or [pa.array([], cells.type)]
     )
+    return found.drop_null()
 
 
 def _marks(cells: pa.ChunkedArray) -> set[str]:

@@ -100,3 +100,17 @@ def test_a_code_means_the_same_in_every_file_or_the_reader_asks(read, code):
 
 def test_a_garbled_quality_is_one_bad_sample(read):
     assert qualities(read, [192] * 99 + ["19?"]) == [0] * 99 + [2]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8", "\r\n"), ("utf-16", "\n"), ("gb18030", "\r"), ("utf-8", "\r\r\n")]
+)
+def test_a_file_of_many_blocks(read, monkeypatch, encoding, end):
+    for module in "files", "lines", "delimited":
+        monkeypatch.setattr(f"plantwatch_export.history.{module}.BLOCK_BYTES", 1002)
+    lines = [f"{line.decode()},运行状态" for line in LINES]
+    lines[300] = '"' + lines[300]
+    history = read(end.join(lines).encode(encoding), encoding=encoding)
+    assert history.tags["flow"].value.tolist() == np.delete(np.arange(400) + 100.5, 299).tolist()
+    assert history.tags["运行状态"].labels == ("运行状态",)
+    assert "line 301" in history.notices[0]
