@@ -219,3 +219,15 @@ def test_the_store_follows_a_change_of_unit_and_refuses_a_newer_version(tmp_path
         db.execute("PRAGMA user_version = 2")
     with pytest.raises(UserError, match="newer plantwatch"):
         store("%").reports()
+
+
+@pytest.mark.parametrize("failure", [MemoryError, type("PanicException", (BaseException,), {})])
+async def test_a_reader_that_dies_leaves_the_source_down(tmp_path, monkeypatch, failure):
+    def read(*_, **__):
+        raise failure
+
+    monkeypatch.setattr("plantwatch.connectors.lab.source.read_lab_file", read)
+    (tmp_path / "lab.csv").touch()
+    async with running(configure(tmp_path, 'file = "lab.csv"')) as inbox:
+        await until(lambda: "lab.csv: cannot be read" in inbox.detail)
+        assert not inbox.up
