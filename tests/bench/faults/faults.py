@@ -48,8 +48,10 @@ async def killed(rig):
 @asynccontextmanager
 async def broker_away(rig):
     rig.broker.stop()
-    yield
-    await asyncio.to_thread(rig.broker.start)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(rig.broker.start)
 
 
 @asynccontextmanager
@@ -270,9 +272,8 @@ async def new_limits(rig):
 async def state_deleted(rig):
     state = rig.folder / "state"
     installation = (state / "installation").read_bytes()
-    async with counted(rig, "state_errors_total"):
-        shutil.rmtree(state, ignore_errors=True)  # a mount point stays
-    await until(lambda: all((state / name).exists() for name in ("lock", "lab.sqlite", "journal", "installation")))
+    shutil.rmtree(state, ignore_errors=True)  # a mount point stays
+    await until(lambda: all(any(state.glob(name)) for name in ("lock", "lab.sqlite", "journal/*.log", "installation")))
     assert (state / "installation").read_bytes() == installation
 
 
