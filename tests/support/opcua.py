@@ -49,10 +49,12 @@ class Plant:
     async def __aexit__(self, *_):
         await self.stop()
 
-    async def start(self, values, namespaces=("urn:plant",), limits=None, identity=None, message_size=None):
+    async def start(
+        self, values, namespaces=("urn:plant",), limits=None, identity=None, mode="SignAndEncrypt", message_size=None
+    ):
         """`values` has node names in the first namespace, or (namespace, name) pairs, for keys.
 
-        With `identity`, a certificate and its key, it offers only encryption. `message_size` allows one such chunk.
+        With `identity`, a certificate and its key, it offers only `mode`. `message_size` allows one such chunk.
         """
         self.server = server = Server(_QuickCore())
         await server.init()
@@ -60,7 +62,7 @@ class Plant:
         server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
         if identity:
             server.iserver.certificate, server.iserver.private_key = identity
-            server.set_security_policy([ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt])
+            server.set_security_policy([ua.SecurityPolicyType[f"Basic256Sha256_{mode}"]])
         if message_size:
             server.limits = TransportLimits(message_size, message_size, 1, message_size)
         self.namespaces = {uri: await server.register_namespace(uri) for uri in namespaces}

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from plantwatch.values.dates import COMPACT, DATE, SPREAD_OUT, DateColumn, Ints, Mask
+from plantwatch.values.text import normalised
 from plantwatch_export.history.types import Table
 
 
@@ -16,7 +17,10 @@ class ArrowColumn(DateColumn):
         self._text = pc.utf8_trim(pc.utf8_normalize(cells.fill_null(""), "NFKC"), " \t\"'\0")
         distinct = pc.dictionary_encode(self._text.combine_chunks())  # a long table repeats each time
         self._row = distinct.indices.to_numpy()
-        spelled = pc.replace_substring_regex(distinct.dictionary, COMPACT + r"(\d)", SPREAD_OUT)
+        texts = distinct.dictionary
+        if pc.string_is_ascii(texts).false_count:  # older releases of Arrow leave an accent apart from its letter
+            texts = pa.array([normalised(text) for text in texts.to_pylist()], texts.type)
+        spelled = pc.replace_substring_regex(texts, COMPACT + r"(\d)", SPREAD_OUT)
         self._parts = pc.extract_regex(spelled, DATE)
         self.matched = self._parts.is_valid().to_numpy(zero_copy_only=False)[self._row]
         self.notices = table.notices

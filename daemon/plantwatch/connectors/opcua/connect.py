@@ -6,7 +6,7 @@ import shlex
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -42,7 +42,7 @@ class Login:
 
 
 class _Client(Client):
-    """Keeps what the server says of its message sizes."""
+    """Keeps what the server says of its message sizes, and keeps a password secret wherever the server allows."""
 
     room = 0  # bytes for the operations of one call
 
@@ -52,6 +52,13 @@ class _Client(Client):
         assert self.uaclient.protocol
         limits = self.uaclient.protocol._connection._limits
         limits.max_message_size, limits.max_chunk_count = TransportLimits().max_message_size, 0
+
+    def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
+        """A login without a policy of its own takes the channel's. asyncua would send its password as it is."""
+        policy = super().server_policy(token_type)
+        if self.security_policy.Mode == ua.MessageSecurityMode.Sign and not policy.SecurityPolicyUri:
+            return replace(policy, SecurityPolicyUri=self.security_policy.URI)
+        return policy
 
 
 @asynccontextmanager

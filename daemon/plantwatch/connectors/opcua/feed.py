@@ -151,8 +151,7 @@ class Feed:
         return {item: node for item in items if (node := self._ids[item]) is not None}
 
     def _without_namespace(self, items: Sequence[int]) -> dict[int, str]:
-        names = self._wanted.names
-        return {item: f'the server has no namespace "{names[item].namespace}"' for item in items if not self._ids[item]}
+        return {item: self._wanted.why_unresolved(item) for item in items if self._ids[item] is None}
 
     def _refuse(self, tried: Indexes, refusals: dict[int, str]) -> None:
         self._items.refuse(np.array(list(refusals), np.intp))

@@ -67,4 +67,9 @@ def format_node(node: ua.NodeId, namespaces: Sequence[str]) -> str:
         return identifier
     if index >= len(namespaces) or not namespaces[index]:
         return f"ns={index};{identifier}"
-    return f"nsu={namespaces[index].replace('%', '%25').replace(';', '%3B')};{identifier}"
+    return f"{by_uri_text(namespaces[index])};{identifier}"
+
+
+def by_uri_text(uri: str) -> str:
+    """The part of a node id that names this namespace."""
+    return f"nsu={uri.replace('%', '%25').replace(';', '%3B')}"

@@ -73,6 +73,9 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
         if "{asset}" not in signal.node:  # the others are checked once they are filled in
             parse_node(signal.node)
         parse_field(signal.field)
+        for key in "topic", "tag", "time_field", "metric":
+            if getattr(signal, key) is not None:
+                raise UserError(f'"{key}" means nothing to an OPC UA source; remove it')
 
     def login(self) -> Login:
         """Reads the secrets and certificates."""
@@ -102,7 +105,8 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
             items_per_subscription=self.items_per_subscription,
             speed=context.clock.speed,
         )
-        return OpcUaSource(self.login(), Wanted(bindings, inbox), pace, inbox, poll=self.poll)
+        wanted = Wanted(bindings, inbox, self.url, context)
+        return OpcUaSource(self.login(), wanted, pace, inbox, poll=self.poll)
 
 
 class OpcUaSource:

@@ -12,7 +12,7 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.ua_binary import struct_from_binary, unpack_uatype, unpack_uatype_array
 
-from plantwatch.connectors.opcua.session import Session, local_id
+from plantwatch.connectors.opcua.session import UNSUPPORTED, Session, local_id
 from plantwatch.values.errors import UserError
 
 # How a data type is encoded: as a built-in type, by a definition, or as one of asyncua's standard classes.
@@ -103,7 +103,10 @@ class Structures:
 
     async def _parent(self, node: ua.NodeId, reference: Any) -> ua.NodeId | None:
         wanted = ua.BrowseDescription(node, ua.BrowseDirection.Inverse, ua.NodeId(reference))
-        (result,) = await self._session.services.browse(ua.BrowseParameters(NodesToBrowse=[wanted]))
+        try:
+            (result,) = await self._session.services.browse(ua.BrowseParameters(NodesToBrowse=[wanted]))
+        except (*UNSUPPORTED, ua.uaerrors.BadUserAccessDenied):
+            return None
         return local_id(result.References[0].NodeId) if result.References else None
 
     def _unpack(self, data_type: ua.NodeId | None, data: Any) -> Any:

@@ -40,7 +40,7 @@ class Units:
         step = ua.RelativePathElement(has_property, forward, TargetName=ua.QualifiedName(PROPERTY))
         paths = [ua.BrowsePath(nodes[item], ua.RelativePath([step])) for item in items]
         results: list[Any] = [None] * len(items)
-        with suppress(*UNSUPPORTED):
+        with suppress(*UNSUPPORTED, ua.uaerrors.BadUserAccessDenied):
             results = await self._session.in_chunks(
                 "translate", self._session.services.translate_browsepaths_to_nodeids, paths
             )

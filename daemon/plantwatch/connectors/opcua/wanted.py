@@ -8,11 +8,13 @@ import numpy as np
 from asyncua import ua
 
 from plantwatch.config.bindings import Binding
-from plantwatch.connectors.opcua.nodes import parse_node
+from plantwatch.connectors.link import Context
+from plantwatch.connectors.opcua.nodes import by_uri_text, parse_node
 from plantwatch.connectors.opcua.parts import parse_field
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.settings import for_asset
+from plantwatch.state.namespaces import read_namespaces, write_namespaces
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +22,9 @@ log = logging.getLogger(__name__)
 class Wanted:
     """An item is a node, numbered. Several signals may share one, each with its own part of the value."""
 
-    def __init__(self, bindings: Sequence[Binding], inbox: Inbox) -> None:
+    def __init__(self, bindings: Sequence[Binding], inbox: Inbox, url: str, context: Context) -> None:
         self.bindings, self._inbox = bindings, inbox
+        self._url, self._context = url, context
         items: dict[str, int] = {}
         item_of = [items.setdefault(for_asset(each.signal.node or "", each.asset), len(items)) for each in bindings]
         self.item_of = np.array(item_of, np.intp)  # [signals]
@@ -37,13 +40,28 @@ class Wanted:
         self._fan = np.bincount(self.item_of)
         self._signals = np.argsort(self.item_of, kind="stable")  # item by item
         self._ends = np.cumsum(self._fan)
+        self._moved: dict[int, str] = {}  # by item, if its index meant another namespace before we started: the remedy
         self._refused: dict[int, str] = {}  # by item
         self.unreadable: dict[int, str] = {}  # by signal
 
     def resolve(self, namespaces: list[str]) -> list[ua.NodeId | None]:
         """From here on an index stands for the URI that it has now, in case the server later orders them otherwise."""
-        self.names = [name.by_uri(namespaces) for name in self.names]
-        return [name.resolve(namespaces) for name in self.names]
+        known = read_namespaces(self._context.state_dir, self._url)
+        self._moved = {}
+        for item, name in enumerate(self.names):
+            named = name.by_uri(namespaces)
+            if isinstance(name.namespace, int) and isinstance(named.namespace, str):
+                before = known.setdefault(name.namespace, named.namespace)
+                if before == named.namespace:
+                    self.names[item] = named
+                else:  # we cannot tell whether the config was written for the old order or the new
+                    self._moved[item] = _moved(name.namespace, before, named.namespace)
+        if not self._context.probe:
+            write_namespaces(self._context.state_dir, self._url, known)
+        return [None if item in self._moved else name.resolve(namespaces) for item, name in enumerate(self.names)]
+
+    def why_unresolved(self, item: int) -> str:
+        return self._moved.get(item) or f'the server has no namespace "{self.names[item].namespace}"'
 
     def fan_out(self, items: Indexes) -> tuple[Indexes, Indexes]:
         """For every signal of the given items: its item's position among them, and the signal."""
@@ -87,3 +105,10 @@ class Wanted:
             f"{len(self._refused):,} of {self.size:,} nodes cannot be monitored, "
             f"such as {self.texts[item]}: {self._refused[item]}"
         )
+
+
+def _moved(index: int, before: str, now: str) -> str:
+    return (
+        f"the server has reordered its namespaces; in place of ns={index} write {by_uri_text(before)} "
+        f"for the node that it was, or {by_uri_text(now)} for the node that it is now"
+    )

@@ -65,6 +65,20 @@ async def test_a_restart_with_two_namespaces_swapped(tmp_path):
         assert all(not value < 500 for samples in watch.samples.values() for _, value, _ in samples)
 
 
+async def test_namespaces_that_were_swapped_while_we_were_stopped(tmp_path):
+    values, nodes = {("urn:boiler", "T"): 500.0, ("urn:yard", "T"): 5.0}, {"a": "ns=2;s=T", "b": "nsu=urn:yard;s=T"}
+    async with Plant(values, namespaces=("urn:boiler", "urn:yard")) as plant:
+        async with Watch(tmp_path, plant.url, nodes) as watch:
+            await watch.shows(a=500, b=5)
+        await plant.stop()
+        await plant.start(values, ("urn:yard", "urn:boiler"))
+        async with Watch(tmp_path, plant.url, nodes) as watch:
+            await watch.shows(a="bad_input", b=5)
+            old, new = re.search(r"in place of (\S+) write (\S+)", watch.inbox.problems[0]).groups()
+        async with Watch(tmp_path, plant.url, nodes | {"a": nodes["a"].replace(old, new)}) as watch:
+            await watch.shows(a=500, b=5)
+
+
 @pytest.mark.parametrize("tells", [True, False], ids=["the server says so", "the server says nothing"])
 async def test_nodes_deleted_and_made_again_under_a_live_session(tmp_path, tells):
     async with Plant({"a": 1.0, "b": 2.0}) as plant, Watch(tmp_path, plant.url, "ab") as watch:

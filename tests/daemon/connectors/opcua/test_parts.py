@@ -36,6 +36,11 @@ def test_a_field_is_written_with_dots_or_brackets():
         parse_field("a..b")
 
 
+def test_a_key_of_another_protocol_is_refused(tmp_path):
+    with pytest.raises(UserError, match='"time_field" means nothing to an OPC UA source'):
+        Watch(tmp_path, "opc.tcp://plc.invalid", {"a": part("a", time_field="Time")})
+
+
 @either_way
 async def test_elements_share_their_arrays_item_and_go_bad_alone(tmp_path, poll):
     nodes = {"a": part("v", "0"), "b": part("v", "[2]"), "c": part("grid", "1.0"), "d": part("range", "High")}

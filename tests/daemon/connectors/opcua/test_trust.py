@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from asyncua import ua
 from asyncua.server.internal_server import InternalServer
+from asyncua.server.internal_session import InternalSession
 from asyncua.server.uaprocessor import UaProcessor
 from asyncua.ua.ua_binary import uatcp_to_binary
 from cryptography import x509
@@ -151,6 +152,24 @@ async def test_a_revocation_ends_a_live_session(tmp_path, root, plc):
         add(tmp_path, root.revokes(plc))
         await watch.says("was revoked")
         await watch.shows(a="link_down")
+
+
+async def test_a_password_is_encrypted_by_the_channels_policy_if_the_login_has_none(tmp_path, monkeypatch, plc):
+    tokens, activate = [], InternalSession.activate_session
+
+    def spy(self, parameters, *rest):
+        tokens.append(parameters.UserIdentityToken)
+        return activate(self, parameters, *rest)
+
+    monkeypatch.setattr(InternalSession, "activate_session", spy)
+    (tmp_path / "password").write_text("hunter2")
+    login = {"security": "sign", "certificates": tmp_path, "username": "edge", "password_file": "password"}
+    async with Plant({"a": 1.0}, identity=(plc.certificate, plc.key), mode="Sign") as plant:
+        for token in plant.server.iserver.endpoints[0].UserIdentityTokens:
+            token.SecurityPolicyUri = None
+        async with Watch(tmp_path, plant.url, "a", timeout="5s", **login) as watch:
+            await watch.shows(a=1)
+    assert tokens[0].EncryptionAlgorithm and b"hunter2" not in tokens[0].Password
 
 
 def act_as_milo(monkeypatch):
