@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import need
 
 expect.set_options(timeout=30_000)
+LOCAL = "http://127.0.0.1:", "file:", "data:"
 
 
 @contextmanager
@@ -17,7 +18,7 @@ def open_page():
         page = browser.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: "net::" in message.text or errors.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or errors.append(request.url))
+        page.on("request", lambda request: request.url.startswith(LOCAL) or errors.append(request.url))
         yield page
     assert not errors
 
