@@ -71,6 +71,7 @@ class Database:
         if not version:
             db.executescript(f"{PRAGMAS} {self._schema} PRAGMA user_version = {self._version};")
         db.execute("PRAGMA synchronous = NORMAL")  # a power cut may lose the last changes, but never the file
+        db.execute("PRAGMA secure_delete = OFF")  # some builds write zeros over all that is deleted
         return db
 
     def _fail(self, error: Exception) -> None:

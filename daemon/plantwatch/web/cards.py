@@ -42,6 +42,7 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
     all_clear = not alerts and any(alert.output == view.field.name for alert in batch.task_of(asset).alerts)
     recent = overview.past.trends.recent[batch]
     ticks = _Ticks(recent.trend(asset), time, batch.period, min(len(recent.times), MOST_TICKS))
+    signals = _signals(results, watched or view.field.name, record["values"], ticks, overview.input_units(batch, asset))
     return dict(record) | {
         "kind": batch.task_of(asset).kind,
         "expires_in": round(clock.seconds(left), 3) if entry.expires < NEVER else None,
@@ -50,7 +51,7 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
         "has_alerts": bool(batch.task_of(asset).alerts),
         "alerts": alerts,
         "labels": _labels(results, record["values"], book),
-        "signals": [] if all_clear else _signals(results, watched or view.field.name, record["values"], ticks),
+        "signals": [] if all_clear else signals,
         "units": {field.name: field.unit for field in batch.fields if field.unit},
         "drift": _drift(entry, asset),
         "plot": _plot(entry, asset, view, ticks),
@@ -107,11 +108,10 @@ def _labels(results: Results, values: Json, book: Book) -> dict[str, str | None]
     return found
 
 
-def _signals(results: Results, output: str, values: Json, ticks: _Ticks) -> list[Json]:
+def _signals(results: Results, output: str, values: Json, ticks: _Ticks, units: Json) -> list[Json]:
     """Those behind an output, each with its value now, what is expected of it, and what it was as the plot begins."""
     if results.verdicts.item() >= BAD:
         return []
-    units = {each.name: each.unit for each in results.batch.common.inputs}
     found = []
     for name in Drivers(results.batch, output).named(results, 0, 0):
         line = shorten(ticks.of("input", name))

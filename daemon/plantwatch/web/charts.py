@@ -53,6 +53,13 @@ def excerpt_chart(event: Event, pieces: Sequence[Excerpt]) -> Json:
     return event_chart(event, join_excerpts(pieces), pieces[0].period, pieces[0].limits)
 
 
+def fill_in_units(found: Json, units: Mapping[str, str | None]) -> Json:
+    """A model may not know the units of its inputs, though the config does."""
+    for panel in found["panels"]:
+        panel["unit"] = panel["unit"] or units.get(panel["name"])
+    return found
+
+
 def _lines_by_panel(trend: Trend) -> dict[tuple[str, str], dict[str, int]]:
     """By role and name, the column of each line. An input goes with what is expected of it, or forecast for it."""
     inputs, outputs = (

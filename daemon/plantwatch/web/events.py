@@ -15,11 +15,11 @@ from plantwatch.engine.alerts import SEVERITIES, limits_of
 from plantwatch.engine.events.event import Event, Kind
 from plantwatch.engine.events.excerpts import AFTER, BEFORE
 from plantwatch.engine.quality import Reason
-from plantwatch.engine.task import Identity
+from plantwatch.engine.task import Batch, Identity
 from plantwatch.state.past.event_store import Filter
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.times import HOUR, MILLISECOND, NEVER, format_time, from_datetime
-from plantwatch.web.charts import Json, event_chart, excerpt_chart
+from plantwatch.web.charts import Json, event_chart, excerpt_chart, fill_in_units
 from plantwatch.web.fleet import Fleet
 from plantwatch.web.overview import Daemon, Overview
 from plantwatch.web.why import why
@@ -121,7 +121,11 @@ async def explained(overview: Overview, id: str) -> Json | None:
     if not (found := await overview.past.event(id)):
         return None
     event, pieces = found
-    chart = excerpt_chart(event, pieces) if pieces else await _chart_from_trends(overview, event)
+    chart = excerpt_chart(event, pieces) if pieces else None
+    fleet = Fleet.of(overview.plan)
+    if (row := fleet.rows.get(Identity(event.asset or "", event.monitor or ""))) is not None:  # it still runs
+        chart = chart or await _chart_from_trends(overview, event, *fleet.place(row))
+        fill_in_units(chart, overview.input_units(*fleet.place(row)))
     nearby = []
     if event.asset:
         start, end = span_of(event, chart)
@@ -146,12 +150,8 @@ def explanation(event: Event, chart: Json | None, nearby: Sequence[Event]) -> Js
     }
 
 
-async def _chart_from_trends(overview: Overview, event: Event) -> Json | None:
+async def _chart_from_trends(overview: Overview, event: Event, batch: Batch, asset: int) -> Json:
     """For an event that kept no ticks of its own."""
-    fleet = Fleet.of(overview.plan)
-    if (row := fleet.rows.get(Identity(event.asset or "", event.monitor or ""))) is None:
-        return None
-    batch, asset = fleet.place(row)
     start = event.start - max(BEFORE * batch.period, HOUR // 2)
     end = event.start + max(AFTER * batch.period, HOUR // 2)
     trend = await overview.past.trends.read(batch, asset, start, end)

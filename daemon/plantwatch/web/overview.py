@@ -31,6 +31,18 @@ class Overview:
     state_errors: int
     seconds_since_step: float
 
+    def signal_name(self, asset: str, channel: int) -> str:
+        first, signals = self.plan.assets[asset]
+        return list(signals)[channel - first]
+
+    def input_units(self, batch: Batch, asset: int) -> dict[str, str | None]:
+        """By name: the model's unit or, if it states none, the signal's."""
+        first, signals = self.plan.assets[batch.assets[asset]]
+        given = [signal.unit for signal in signals.values()]
+        channels = self.entries[batch].runner.wiring.inputs[asset].tolist()
+        pairs = zip(batch.common.inputs, channels, strict=True)
+        return {each.name: each.unit or given[channel - first] for each, channel in pairs}
+
 
 class Daemon(Protocol):
     def overview(self) -> Overview: ...

@@ -7,7 +7,7 @@ from plantwatch.engine.alerts import limits_of
 from plantwatch.state.past.event_store import Filter
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import DAY, HOUR, MILLISECOND
-from plantwatch.web.charts import Json, chart
+from plantwatch.web.charts import Json, chart, fill_in_units
 from plantwatch.web.events import Text, check_choice, read_time
 from plantwatch.web.fleet import Fleet
 from plantwatch.web.overview import Overview
@@ -36,18 +36,17 @@ async def trends(overview: Overview, query: TrendQuery) -> Json:
     end = max(min(read_time("until", query.until, now), now), 0)
     start = end - SPANS[span]
 
-    entries = [(overview.entries[batch], asset) for batch, asset in places]  # a reload may come while we wait
     charts = []
-    for entry, asset in entries:
-        batch = entry.runner.batch
+    for batch, asset in places:
         task = batch.task_of(asset)
         trend = await overview.past.trends.read(batch, asset, start, end)
         found = chart(batch.name, trend.thinned(SPANS[span] // POINTS[span]), batch.period, limits_of(task))
         order = {view.field.name: place for place, view in enumerate(views(task))}
         found["panels"].sort(key=lambda panel: order.get(panel["name"], len(order)))
         for panel in found["panels"]:
-            panel["samples"] = _lab_samples(overview, entry, asset, panel["name"], range(start, end + 1))
-        charts.append(found)
+            samples = _lab_samples(overview, overview.entries[batch], asset, panel["name"])
+            panel["samples"] = [(time // MILLISECOND, value) for time, value in samples if start <= time <= end]
+        charts.append(fill_in_units(found, overview.input_units(batch, asset)))
     events = await overview.past.events(Filter(asset=query.asset, start=start, end=end), MOST_EVENTS + 1)
     return {
         "asset": query.asset,
@@ -60,7 +59,7 @@ async def trends(overview: Overview, query: TrendQuery) -> Json:
     }
 
 
-def _lab_samples(overview: Overview, entry: Entry, asset: int, name: str, span: range) -> list[tuple[int, float]]:
+def _lab_samples(overview: Overview, entry: Entry, asset: int, name: str) -> list[tuple[int, float]]:
     """The lab's results for an output, at the times when they were sampled and in the output's unit."""
     wiring = entry.runner.wiring
     if all(each.name != name for each in wiring.batch.common.lab_signals):
@@ -69,15 +68,10 @@ def _lab_samples(overview: Overview, entry: Entry, asset: int, name: str, span: 
     if tap is None:
         return []
     owner = wiring.batch.assets[asset]
-    first_channel, signals = overview.plan.assets[owner]
-    signal = list(signals)[tap.channel - first_channel]
+    signal = overview.signal_name(owner, tap.channel)
     own = [lab for lab in overview.links.labs() if lab.asset == owner and lab.signal == signal]
     latest = {lab.sample_time: lab.value for lab in sorted(own, key=lambda lab: lab.reported_time)}
-    return [
-        (time // MILLISECOND, value * tap.scale + tap.offset)
-        for time, value in sorted(latest.items())
-        if value is not None and time in span
-    ]
+    return [(time, value * tap.scale + tap.offset) for time, value in sorted(latest.items()) if value is not None]
 
 
 def _without_repeated_inputs(charts: list[Json]) -> list[Json]:

@@ -1,6 +1,8 @@
 """Events and their excerpts in one SQLite file, within a bound on size and age."""
 
+import math
 import sqlite3
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -22,6 +24,8 @@ MOST_EVENTS = 100_000
 MOST_BYTES = 200_000_000
 MOST_UNSAVED = 50_000  # events that wait for a failing disk
 MOST_UNSAVED_EXCERPTS = 2_000
+WRITES_AT_ONCE = 200  # after so many in quick succession, to spare the flash, one in WRITE_EVERY
+WRITE_EVERY = 10  # seconds
 
 # `assets` holds those of an event that has many, each between line ends. `words` is what a search looks in.
 SCHEMA = """
@@ -73,6 +77,7 @@ class EventStore:
         self._unsaved: deque[Event] = deque(maxlen=MOST_UNSAVED)
         self._unsaved_excerpts: deque[Excerpt] = deque(maxlen=MOST_UNSAVED_EXCERPTS)
         self._saving: Future[None] | None = None
+        self._next_write = -math.inf
         self._being_saved: tuple[list[Event], list[Excerpt]] = [], []
 
     def load(self) -> tuple[list[Event], Models]:
@@ -89,10 +94,10 @@ class EventStore:
             return [], {}
 
     def save(self, events: Iterable[Event] = (), excerpts: Iterable[Excerpt] = ()) -> None:
-        """Returns at once. While the disk is busy or failing they wait, and a later call takes them along."""
+        """Returns at once. In a flood, or while the disk fails, they wait, and a later call takes them along."""
         self._unsaved += events
         self._unsaved_excerpts += excerpts
-        if self._saving is None or self._saving.done():
+        if (self._saving is None or self._saving.done()) and time.monotonic() >= self._next_write:
             self.flush()
 
     def flush(self) -> None:
@@ -102,6 +107,7 @@ class EventStore:
         self._saving = None
         self._being_saved = events, excerpts = list(self._unsaved), list(self._unsaved_excerpts)
         if events or excerpts:
+            self._next_write = max(self._next_write, time.monotonic() - WRITES_AT_ONCE * WRITE_EVERY) + WRITE_EVERY
             self._unsaved.clear()
             self._unsaved_excerpts.clear()
             self._saving = self.database.submit(lambda db: _write(db, events, excerpts))
@@ -118,7 +124,7 @@ class EventStore:
         """Newest first."""
         where, values = wanted.sql()
         query = f"SELECT data FROM event WHERE {where} ORDER BY start DESC, id DESC LIMIT ?"
-        self.save()
+        await self._catch_up()
         return await self.database.call(lambda db: [_decode(data) for (data,) in db.execute(query, [*values, limit])])
 
     async def get(self, event: str) -> tuple[Event, list[Excerpt]] | None:
@@ -128,8 +134,15 @@ class EventStore:
             excerpts = [msgspec.msgpack.decode(zlib.decompress(data), type=Excerpt) for (data,) in pieces]
             return (_decode(found[0]), excerpts) if found else None
 
-        self.save()
+        await self._catch_up()
         return await self.database.call(read)
+
+    async def _catch_up(self) -> None:
+        """So that a reader sees all that has been handed in."""
+        if self._saving and not self._saving.done():
+            await self.database.call(lambda db: None)
+        self.flush()
+        self._next_write = min(self._next_write, time.monotonic() + WRITE_EVERY)  # readers must not delay later writes
 
 
 def _write(db: sqlite3.Connection, events: Sequence[Event], excerpts: Sequence[Excerpt]) -> None:
