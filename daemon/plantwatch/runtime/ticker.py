@@ -59,7 +59,7 @@ class Ticker:
         self._gather = min(GATHER * len(periods), MOST_GATHER, min(periods, default=0) // 4)
         self.workers.switch(plan.batches)
         self.past.switch(self.engine.runners.values(), self.clock.now())
-        listeners: list[Listener] = [self.past, *links.sinks.values()]
+        listeners: list[Listener] = [*links.sinks.values(), self.past]
         self.board.configure(self.engine.runners.values(), listeners, sent_before)  # frees the old rings
         self.journal.checkpoint(plan, self.engine, links.labs())
 

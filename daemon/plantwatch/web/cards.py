@@ -38,7 +38,7 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
     left = min(entry.expires - clock.elapsed(), time + batch.valid_for - clock.now())
     alerts = _alerts(entry, asset, book)
     watched = alerts[0]["output"] if alerts else None
-    view = _most_telling(results, watched)
+    view = most_telling(results, watched)
     all_clear = not alerts and any(alert.output == view.field.name for alert in batch.task_of(asset).alerts)
     recent = overview.past.trends.recent[batch]
     ticks = _Ticks(recent.trend(asset), time, batch.period, min(len(recent.times), MOST_TICKS))
@@ -122,7 +122,7 @@ def _signals(results: Results, output: str, values: Json, ticks: _Ticks, units: 
     return found
 
 
-def _most_telling(results: Results, watched: str | None) -> View:
+def most_telling(results: Results, watched: str | None) -> View:
     """What an alert fires on; else the forecast that is nearest to its limit; else the task's first choice."""
     choices = views(results.batch.common)
     curves = {view.field.name + end: view for view in choices if view.kind == "forecast" for end in TIMES}

@@ -7,7 +7,7 @@ from plantwatch.engine.alerts import limits_of
 from plantwatch.engine.fields import Field
 from plantwatch.engine.task import Task
 
-COMPANIONS = "_low", "_high", "_lab", "_raw", "_bias", "_error", "_held", "_expected"
+COMPANIONS = "_low", "_high", "_lab", "_raw", "_bias", "_error", "_held", "_expected", "_nearest_limit"
 LINES = "low", "high", "lab", "expected"  # the companions that are drawn
 
 

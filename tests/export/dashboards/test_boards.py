@@ -158,6 +158,12 @@ def test_the_page_plots_each_kind_of_monitor(demo, tmp_path):
         expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined|null"))
         page.screenshot(path=tmp_path / "demo.png", full_page=True)
 
+        expect(card(page, "tower", "water").locator(".badge")).to_have_text("No alert")  # whatever its labels say
+        expect(card(page, "pump2", "regime").locator(".signals")).to_contain_text(re.compile("bearing_2.*°C"))
+        expect(card(page, "pump2", "regime").get_by_role("img")).to_have_accessible_name("Plot of deviation")
+        page.get_by_role("searchbox").fill("running")
+        expect(page.locator(".names")).to_have_text(["pump2 regime", "pump1 regime"])
+
         page.goto(f"http://{listen}/?asset=boiler")
         expect(page.locator(".board path.samples")).to_have_attribute("d", re.compile("h0"))
         page.goto(f"http://{listen}/?view=events&kind=alert&asset=unit2")  # an accident that is over

@@ -27,10 +27,13 @@ function spans(query, answer) {
   );
 }
 
+// A result that is null nearly always, such as a time to a limit, takes room only when it has values.
+const isWorthShowing = (panel) => panel.role !== "output" || Object.values(panel.lines).some((points) => points.length);
+
 function plots(answer) {
   const span = { from: answer.from, until: answer.until };
   const marks = answer.events.filter((event) => event.kind === "alert" || event.kind === "model").map((event) => markOf(event, span));
-  const panels = answer.charts.flatMap((chart) => panelsOf(chart, span));
+  const panels = answer.charts.flatMap((chart) => panelsOf(chart, span)).filter(isWorthShowing);
   const section = (title, some) => some.length > 0 && keyed(title, element("section", "", element("h3", "", title), some.map((panel) => figure(panel, span, marks))));
   const results = answer.charts.map(({ monitor }) => section(`Results of ${monitor}`, panels.filter((each) => each.monitor === monitor && each.role !== "input")));
   const inputs = section("Inputs", panels.filter((each) => each.role === "input"));

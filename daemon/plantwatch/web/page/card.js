@@ -85,7 +85,7 @@ function figure(monitor) {
     kind === "forecast"
       ? { from: lines.measured?.[0]?.first ?? time, until: lines.value.at(-1).last, now: time }
       : { from: Math.min(lines.value[0].first, time - FEWEST * step), until: kind === "label" ? time + step : time };
-  const panel = { name: output, role: "output", labels, limits, step, lines };
+  const panel = { name: output, role: "output", labels, limits, step, lines, alerted: monitor.alerts.length > 0 };
   return element("figure", kind === "label" ? "labels" : "numbers", plotOf(panel, span), axis(span, 3.5), element("figcaption", "", legend(panel)));
 }
 

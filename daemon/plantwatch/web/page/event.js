@@ -3,7 +3,7 @@ import { markOf } from "./asset.js";
 import { element, link } from "./dom.js";
 import { board, figure, panelsOf } from "./panels.js";
 import { axis } from "./plot.js";
-import { eventList, lastingWord, length, tag, whose } from "./timeline.js";
+import { eventList, headline, lastingWord, length, tag, whose } from "./timeline.js";
 import { HOUR, amount, count, known, momentOf, number } from "./words.js";
 
 const MOST_SIGNALS = 4; // that are shown at once
@@ -28,14 +28,14 @@ function plots(event, chart) {
   const start = Date.parse(event.start);
   const span = { from: Math.min(chart.first[0], start), until: Math.max(chart.last.at(-1), start) + chart.step };
   const marks = [markOf(event, span)];
-  const panels = panelsOf(chart, span);
+  const panels = panelsOf(chart, span).map((panel) => ({ ...panel, alerted: panel.name === event.output }));
   const draw = (panel) => {
     const moved = panel.moved && element("span", "moved", `${number(panel.moved.from)} → ${number(panel.moved.to)}`);
     return element("div", "cell", figure(panel, span, marks, moved), axis(span, 5));
   };
   const grid = (title, some) => some.length > 0 && element("section", "", title && element("h3", "", title), element("div", "grid", some.map(draw)));
 
-  const result = panels.filter((panel) => panel.role === "quality" || (panel.role === "output" && panel.name === event.output)).reverse();
+  const result = panels.filter((panel) => panel.role === "quality" || panel.name === event.output).reverse();
   const signals = panels.filter((panel) => panel.moved && !result.includes(panel));
   const named = event.signals.map((name) => panels.find((panel) => panel.name === name && !result.includes(panel))).filter(Boolean);
   const moved = signals.filter((panel) => !named.includes(panel)).sort((a, b) => b.moved.size - a.moved.size);
@@ -51,7 +51,7 @@ export function explanation(answer, lasting, links) {
   const { event, chart, nearby } = answer;
   const head = element("h2", "title", tag(event), element("span", "", whose(event), event.monitor && element("small", "", event.monitor)));
   return [
-    element("div", "story", head, element("p", "cause", event.summary ?? event.cause), facts(answer, lasting), element("nav", "onward", links)),
+    element("div", "story", head, element("p", "cause", headline(event)), facts(answer, lasting), element("nav", "onward", links)),
     chart && plots(event, chart),
     nearby.length > 0 && element("section", "nearby", element("h3", "", "At about the same time"), eventList(nearby, lasting)),
   ];
@@ -59,7 +59,7 @@ export function explanation(answer, lasting, links) {
 
 export const eventView = {
   name: "event",
-  title: (query, answer) => (answer ? `${whose(answer.event)}: ${answer.event.summary ?? answer.event.cause}` : "Event"),
+  title: (query, answer) => (answer ? `${whose(answer.event)}: ${headline(answer.event)}` : "Event"),
   status: () => ({ limit: "0" }),
   data: (query) => ({ address: `api/events/${encodeURIComponent(query.event)}`, every: 3000 }),
   drawData(query, status, { answer }) {

@@ -3,6 +3,8 @@ import { element, keyed, set } from "./dom.js";
 import { colourOf, labelPlot, numberPlot, share } from "./plot.js";
 import { amount, dateOf, duration, known, number, secondOf, unitOf } from "./words.js";
 
+const QUALITIES = ["good", "uncertain", "no result"]; // the last is also a machine that has stopped
+
 // The panels of a chart as the API gives it, each with its lines as points.
 export function panelsOf(chart, span) {
   const points = ({ low, high = low, ahead }) =>
@@ -19,7 +21,8 @@ export function panelsOf(chart, span) {
       lines.samples = panel.samples.map(([time, value]) => ({ first: time, last: time, low: value, high: value }));
       delete lines.lab;
     }
-    return { ...panel, lines, ahead, step: chart.step, monitor: chart.monitor };
+    const labels = panel.role === "quality" ? QUALITIES : panel.labels;
+    return { ...panel, labels, lines, ahead, step: chart.step, monitor: chart.monitor };
   });
 }
 

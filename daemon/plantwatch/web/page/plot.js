@@ -62,7 +62,7 @@ function scaleOf(panel) {
   const points = Object.values(panel.lines).flat();
   const least = points.reduce((found, each) => Math.min(found, each.low), Infinity);
   const most = points.reduce((found, each) => Math.max(found, each.high), -Infinity);
-  const reach = 3 * (most - least) || Infinity; // a limit that is further off would make the curve flat
+  const reach = (!panel.alerted && 3 * (most - least)) || Infinity; // a limit that is further off would make the curve flat
   const limits = panel.limits.filter((each) => each > least - reach && each < most + reach);
   const [bottom, top] = [Math.min(least, ...limits), Math.max(most, ...limits)];
   const y = (value) => HEIGHT - MARGIN - (HEIGHT - 2 * MARGIN) * (top > bottom ? (value - bottom) / (top - bottom) : 0.5);

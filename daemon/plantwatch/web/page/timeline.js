@@ -7,6 +7,13 @@ const KINDS = { alert: "Alerts", label: "Labels", quality: "Data", link: "Links"
 const TAGS = { label: "Label", quality: "No data", link: "Link down", model: "Model" };
 
 export const tag = (event) => element("span", `badge ${event.severity ?? `of-${event.kind}`}`, SEVERITIES[event.severity] ?? TAGS[event.kind]);
+
+// An alert on a label says which label it was.
+export function headline({ kind, summary, cause, value }) {
+  const words = summary ?? cause;
+  return kind === "alert" && typeof value === "string" && !words.includes(`is ${value}`) ? `${value}: ${words}` : words;
+}
+
 export const whose = (event) => event.asset ?? event.link ?? counted(event.asset_count, "asset");
 
 // `lasting` is the word for an event that has no end.
@@ -22,7 +29,7 @@ function row(event, lasting) {
     element("time", "", secondOf(event.start)),
     tag(event),
     element("span", "who", element("b", "", whose(event)), event.monitor && ` ${event.monitor}`),
-    element("span", "what", event.summary ?? event.cause, signals),
+    element("span", "what", headline(event), signals),
     element("span", event.end ? "length" : "length lasting", length(event, lasting)),
   ];
   return keyed(event.id, element("li", "", link("event", { event: event.id }, parts)));
