@@ -42,9 +42,8 @@ class Adviser:
         """`whole` is false in a shard, which cannot speak for the source's other assets."""
         self._name, self._settings, self._bindings = name, settings, bindings
         self._whole = whole and not settings.assets  # those tables might overrule the advice
-        self._signals_of: defaultdict[str, list[int]] = defaultdict(list)
-        for signal, binding in enumerate(bindings):
-            self._signals_of[binding.asset].append(signal)
+        self._asset_of = [binding.asset for binding in bindings]
+        self._signals_of = self._by_asset(np.arange(len(bindings)))
 
     def advise(self, seen: Evidence, lateness: int, measured_offset: int | None) -> list[Advice]:
         """`lateness` is the source's. `measured_offset` is our clock minus its server's, where that is known."""
@@ -88,21 +87,22 @@ class Adviser:
     def _by_asset(self, signals: Indexes) -> dict[str, list[int]]:
         found = defaultdict(list)
         for signal in np.sort(signals).tolist():
-            found[self._bindings[signal].asset].append(signal)
+            found[self._asset_of[signal]].append(signal)
         return found
 
     def _like_clocks(self, signals: Indexes, seen: Evidence) -> list[Indexes]:
         """In groups that one offset can serve."""
-        groups: list[list[int]] = []
-        for signal in signals[np.argsort(seen.least[signals])].tolist():
-            if not groups or seen.least[signal] - seen.least[groups[-1][0]] > SAME_CLOCK:
-                groups.append([])
-            groups[-1].append(signal)
-        return [np.array(group) for group in groups]
+        signals = signals[np.argsort(seen.least[signals])]
+        delays, groups, start = seen.least[signals], [], 0
+        while start < len(signals):
+            end = int(np.searchsorted(delays, delays[start] + SAME_CLOCK, side="right"))
+            groups.append(signals[start:end])
+            start = end
+        return groups
 
     def _is_the_servers_clock(self, signals: Indexes, seen: Evidence, measured: int | None) -> bool:
         """Whether the server's own clock is out by as much as all that we heard. Its quiet signals then are too."""
-        if measured is None or self._settings.assets or len(signals) < np.isfinite(seen.least).sum():
+        if measured is None or self._settings.assets or len(signals) < seen.heard.sum():
             return False
         out_by = (measured - self._settings.clock_offset) / SECOND
         return bool(abs(out_by) >= SAME_CLOCK and abs(seen.least[signals].min() - out_by) < SHORT)
@@ -130,7 +130,7 @@ class Adviser:
             return
         by_asset = self._by_asset(signals)
         needs = {asset: _enough_for(seen.greatest[own].max()) for asset, own in by_asset.items()}
-        heard = self._by_asset(np.flatnonzero(np.isfinite(seen.least)))
+        heard = self._by_asset(np.flatnonzero(seen.heard))
         most = max(needs.values())
         alike = len(needs) == len(heard) and most < 2 * min(needs.values())
         scopes: dict[Scope, list[int]] = {(asset,): own for asset, own in by_asset.items()}

@@ -16,30 +16,34 @@ from plantwatch.engine.log import Samples
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 360  # reviews without trouble, after which the watching ends
+KEEPS_ON = 3  # troubles of one signal
 MOST_LOGGED = 5
 
 
 class TimingCheck:
-    """It costs nothing until there is trouble. A probe watches from the start."""
+    """A signal is watched from its first trouble until it is seen to be timely. A probe watches all from the start."""
 
     def __init__(self, name: str, inbox: Inbox, bindings: Sequence[Binding], context: Context) -> None:
         self._name, self._inbox, self._bindings = name, inbox, bindings
         self._whole = context.shard is None
-        self._delays = Delays(inbox.size) if context.probe else None
-        self._troubles = np.zeros(0, np.int64)  # [signals], while watching
-        self._calm = 0  # reviews since the last trouble
+        self._delays: Delays | None = None
+        self._troubles = np.zeros(0, np.int64)  # these two: [signals], while any is watched
+        self._watched = np.zeros(0, bool)
+        if context.probe:
+            self.note_trouble(np.arange(inbox.size))
 
     def observe(self, samples: Samples) -> None:
         if self._delays:
-            self._delays.observe(samples)
+            self._delays.observe(samples, self._watched)
 
     def note_trouble(self, signals: Indexes) -> None:
         """A sample of each was late, ahead or backdated."""
-        if not len(self._troubles):
-            self._delays, self._troubles = Delays(self._inbox.size), np.zeros(self._inbox.size, np.int64)
+        if not self._delays:
+            self._delays = Delays(self._inbox.size)
+            self._troubles = np.zeros(self._inbox.size, np.int64)
+            self._watched = np.zeros(self._inbox.size, bool)
         np.add.at(self._troubles, signals, 1)
-        self._calm = 0
+        self._watched[signals] = True
 
     def span(self) -> tuple[float, float] | None:
         """The least and greatest usual delay, in seconds."""
@@ -55,11 +59,18 @@ class TimingCheck:
 
     def review(self, lateness: int) -> None:
         """Give the inbox the advice for signals that keep having trouble, and log what is new."""
-        self._calm += 1
-        if self._calm > PATIENCE:
-            self._delays, self._troubles = None, self._troubles[:0]
-        worst = self._troubles.max(initial=0)
-        due = [each for each in self.advice(lateness) if self._troubles[each.signals].max() >= 3] if worst >= 3 else []
+        if not self._delays:
+            return
+        advice = self.advice(lateness)
+        due = [each for each in advice if self._troubles[each.signals].max() >= KEEPS_ON]
+        self._tell(due)
+        timely = self._delays.evidence().ticking.copy()
+        timely[[signal for each in advice for signal in each.signals]] = False
+        self._troubles[timely], self._watched[timely] = 0, False
+        if not self._watched.any():
+            self._delays = None
+
+    def _tell(self, due: list[Advice]) -> None:
         before = self._inbox.advice
         self._inbox.advice = {signal: text for each in due for text in [each.sentence()] for signal in each.signals}
         news = [each for each in due if any(_sets_more(each, before.get(signal)) for signal in each.signals)]

@@ -1,13 +1,15 @@
 """`plantwatch check --connect`, on mistakes that people make."""
 
+import asyncio
 import threading
 import time
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from tests.support import plantwatch
 from tests.support.models import summing_model
 from tests.support.mosquitto import Mosquitto
+from tests.support.opcua import Plant
 
 CONFIG = """
 {top}
@@ -73,3 +75,32 @@ def test_what_check_prints_for_one_slow_device_can_be_pasted(tmp_path):
         finally:
             stop.set()
             thread.join()
+
+
+async def test_an_opc_ua_server_an_hour_ahead_gets_an_offset_and_no_time_zone(tmp_path):
+    summing_model(tmp_path / "sum.onnx")
+    path = tmp_path / "plant.toml"
+
+    async def check(*options):
+        done = asyncio.create_task(asyncio.to_thread(plantwatch, "check", path, "--connect", *options, check=False))
+        while not (await asyncio.wait([done], timeout=0.2))[0]:
+            await plant.set("a", time.time() % 1, SourceTimestamp=datetime.now(UTC) + timedelta(hours=1))
+        return done.result()
+
+    async with Plant({"a": 0.0}) as plant:
+        config = f"""
+            [[assets]]
+            names = ["unit1"]
+            signals.a = {{ source = "dcs", node = "nsu=urn:plant;s=a" }}
+            monitors.sum.model = "sum.onnx"
+            [sources.dcs]
+            kind = "opcua"
+            url = "{plant.url}"
+            security = "none"
+            lateness = "2s"
+        """
+        path.write_text(config)
+        advice = (await check("--wait", "4")).stdout.split("[sources.dcs]")[1]
+        assert "timezone" not in advice
+        path.write_text(config + advice)
+        assert (await check()).returncode == 0

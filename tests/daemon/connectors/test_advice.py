@@ -84,6 +84,7 @@ class Run:
                 self.latest |= {record.asset: record for record in results.records()}
             if second % 10 == 0:
                 links.advise(setup.lateness())
+        self.inbox = source.link
         self.advice = source.timing.advice(setup.lateness()["dcs"])
         self.lines = "\n".join(config_lines(self.advice))
         self.lateness = {asset: batch.lateness / SECOND for batch in plan.batches for asset in batch.assets}
@@ -136,6 +137,12 @@ def test_after_a_step_of_a_clock_the_advice_is_an_offset_and_is_logged_once(tmp_
     with caplog.at_level(logging.WARNING):
         Run(tmp_path, {"p1": clock_out_by(step, since=25)})
     assert caplog.text.count(f'in [sources.dcs.assets.p1] set clock_offset = "{offset}"') == 1
+
+
+def test_advice_is_taken_back_once_the_clock_is_set(tmp_path):
+    run = Run(tmp_path, {"p1": lambda second: [(second - 600 * (second < 35), second)]})
+    assert run.inbox.counts["late"] and not run.inbox.advice
+    assert run.latest["p1"].quality == "good"
 
 
 def test_no_setting_is_advised_for_a_device_that_only_repeats_its_last_sample(tmp_path):
