@@ -89,24 +89,29 @@ def refinery(data, seed, _):
             sampled = pd.to_datetime(lab.DateTime).dt.as_unit("ns")
             reports = {"sample_time": sampled, "reported_time": sampled + pd.Timedelta("6h"), target: lab[target]}
             results = replay_frame(paths[3], process, lab=pd.DataFrame(reports)).results
-        rival = pls_with_bias(process, lab, known)
-        truth = pd.DataFrame({"time": sampled.dt.tz_localize("UTC"), "truth": lab[target], "pls": rival})[known:]
+        rivals = pls_with_bias(process, lab, known)
+        truth = pd.DataFrame({"time": sampled.dt.tz_localize("UTC"), "truth": lab[target], **rivals})[known:]
         paired = pd.merge_asof(truth, results.assign(time=results.time.dt.as_unit("ns")), on="time")
         title = f"refinery, {name}, window {trained.recipe.window}, {len(truth)} samples"
         paired = paired.dropna(subset=target)
         show(title, target, winner_of(trained), paired)
-        print(f"    PLS with a bias filter: RMSE {np.sqrt(np.mean((paired.pls - paired.truth) ** 2)):.4g}")
+        for rival in rivals:
+            print(f"    {rival}: RMSE {np.sqrt(np.mean((paired[rival] - paired.truth) ** 2)):.4g}")
 
 
 def pls_with_bias(process, lab, known):
-    """For each sample. Of several sizes and gains, it has those that are best on the test samples, which favours it."""
+    """For each sample. Its size and gain are the best on the training samples, or with hindsight on the others."""
     newest = process.DateTime.searchsorted(lab.DateTime, "right") - 1
     inputs, truth = process.drop(columns="DateTime").to_numpy()[newest], lab.iloc[:, 0]
     fitted, trials = np.flatnonzero(newest[:known] >= 0), []
     for components in range(1, 5):
         raw = PLSRegression(components).fit(inputs[fitted], truth.iloc[fitted]).predict(inputs)
         trials += [raw + (truth - raw).ewm(alpha=gain).mean().shift() for gain in (0.1, 0.2, 0.3, 0.5, 0.7)]
-    return min(trials, key=lambda each: np.mean((each - truth)[known:] ** 2))
+    chosen_on = {"PLS with a bias filter": fitted, "the same with hindsight": slice(known, None)}
+    return {
+        name: min(trials, key=lambda each: np.mean((each - truth).iloc[samples] ** 2))
+        for name, samples in chosen_on.items()
+    }
 
 
 def simulated_boiler(_, seed, __):
