@@ -85,8 +85,8 @@ def test_time_to_limit_is_scored_where_the_limit_is_still_ahead():
 
 def test_bounds_follow_a_plant_that_has_left_its_range_but_never_pass_a_declared_one():
     plausible = Plausible(np.array([[30.0, 30], [80, 80]]), [None, (25, 100)])
-    past = torch.tensor([[[50.0], [50]], [[130], [99]]])
-    forecast, bounds = plausible(past, torch.tensor([[[60.0], [60]], [[130], [120]]]))
+    last = torch.tensor([[[50.0], [50]], [[130], [99]]])
+    forecast, bounds = plausible(last, torch.tensor([[[60.0], [60]], [[130], [120]]]))
     assert forecast[1].ravel().tolist() == [130, 100]
     assert bounds.tolist() == [[[20, 90], [25, 90]], [[10, 150], [25, 100]]]
 

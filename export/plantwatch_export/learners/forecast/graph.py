@@ -50,7 +50,8 @@ class Forecaster(nn.Module):
         scaled = scaling.inputs(windows)
         output, *doubts = network.with_doubts(scaled) if isinstance(network, Blend) else (network(scaled),)
         past = windows.transpose(1, 2)[:, self.own]
-        forecast, bounds = self.plausible(past, curves_of(scaling.outputs(output, windows), network.shape.horizon))
+        curves = curves_of(scaling.outputs(output, windows), network.shape.horizon)
+        forecast, bounds = self.plausible(past[:, :, -1:], curves)
         return forecast, bounds, self._signs(past, forecast, doubts)
 
     def _signs(self, past: Tensor, forecast: Tensor, doubts: list[Tensor]) -> Tensor:

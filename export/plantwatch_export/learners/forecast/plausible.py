@@ -34,15 +34,14 @@ class Plausible(nn.Module):
         for name, each in {"seen_low": low, "seen_high": high, "floor": floor, "ceiling": ceiling}.items():
             self.register_buffer(name, torch.tensor(each).float()[:, None])
 
-    def forward(self, past: Tensor, forecast: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, last: Tensor, forecast: Tensor) -> tuple[Tensor, Tensor]:
         """The forecast, kept possible, and the `[batch, outputs, 2]` bounds of its interval.
 
-        The range grows to hold the window and the forecast, so a plant that has left it is still followed.
+        The range grows to hold the `last` value and the forecast, so a plant that has left it is still followed.
         """
-        past_low, past_high = past.amin(2, keepdim=True), past.amax(2, keepdim=True)
-        floor = self.floor.minimum(past_low)
+        floor = self.floor.minimum(last)
         forecast = forecast.maximum(floor).minimum(self.ceiling)
-        low = forecast.amin(2, keepdim=True).minimum(past_low).minimum(self.seen_low)
-        high = forecast.amax(2, keepdim=True).maximum(past_high).maximum(self.seen_high)
+        low = forecast.amin(2, keepdim=True).minimum(last).minimum(self.seen_low)
+        high = forecast.amax(2, keepdim=True).maximum(last).maximum(self.seen_high)
         beyond = BEYOND * (high - low)
         return forecast, torch.cat([(low - beyond).maximum(floor), (high + beyond).minimum(self.ceiling)], 2)
