@@ -38,7 +38,7 @@ class Forecaster(nn.Module):
         signs, errors = (torch.cat(each) for each in zip(*batches, strict=True))
         self.margins = Margins(signs, errors, coverage, independent=len(self.own) * len(held_out) / horizon)
         # [windows, outputs, horizon]: each error over the margin that just holds the share asked for.
-        self.ratios = (errors * self.margins.allowance / self.margins(signs)).nan_to_num().numpy()
+        self.ratios = (errors * self.margins.allowance / self.margins(signs)).numpy()
 
     def forward(self, windows: Tensor) -> dict[str, Tensor]:
         forecast, bounds, signs = self._forecast(windows)

@@ -12,7 +12,10 @@ from torch import Tensor, nn
 from plantwatch_export.fitting.allowance import allowance
 
 FLOOR = 3e-3  # of a signal's usual change: smaller movements and errors count as this much
+LEAST_ERROR = FLOOR / 100  # a margin of zero could never be widened
+CALMEST = 0.05  # no sign counts as lower than this quantile of it; a refit is surer of itself than it has cause to be
 PENALTY = 0.1
+CURVES_PER_SLOPE = 10  # with no more independent curves than this, the slopes are about halved
 ROUNDS = 12
 STEP = 3  # Newton's: one over the density that the logarithm of a normal error has at its 90% point
 FITTED_STEPS = 8  # of the horizon; more would tell nothing new
@@ -22,6 +25,7 @@ LARGEST = 20  # logarithm of a size; float32 must hold it
 class Margins(nn.Module):
     """A margin is a size for the output and the window, times a factor for the output and the step."""
 
+    least: Tensor  # [outputs, signs]
     knee: Tensor  # [signs]: above this, a sign has a second slope
     weight: Tensor  # [2 * signs, 1]
     offset: Tensor  # [outputs, 1]
@@ -33,11 +37,13 @@ class Margins(nn.Module):
         `independent` is how many of the curves do not overlap.
         """
         super().__init__()
+        errors = errors.clamp(min=LEAST_ERROR)
+        self.register_buffer("least", _quantile(signs, CALMEST))
         self.register_buffer("knee", signs.mean((0, 1)))
         features = self._features(signs)
         centred = features - features.mean(0)
         rows = centred.flatten(0, 1).double()
-        penalty = PENALTY + rows.shape[1] / independent
+        penalty = PENALTY + CURVES_PER_SLOPE * rows.shape[1] / independent
         inverse = torch.linalg.inv(rows.T @ rows / len(rows) + penalty * torch.eye(rows.shape[1]))
 
         def slopes(targets: Tensor) -> Tensor:
@@ -65,6 +71,7 @@ class Margins(nn.Module):
         return (self._features(signs) @ self.weight + self.offset).clamp(max=LARGEST).exp()
 
     def _features(self, signs: Tensor) -> Tensor:
+        signs = signs.maximum(self.least)
         return torch.cat([signs, (signs - self.knee).relu()], 2)
 
 
@@ -73,9 +80,9 @@ def _factors(ratios: Tensor, coverage: float) -> Tensor:
     # One output's quantile rests on few independent events, so it meets that of all outputs half way. Only in level:
     # how errors grow over the horizon is each output's own, and live tracking relies on that shape.
     own, pooled = _quantile(ratios, coverage), _quantile(ratios.flatten(0, 1), coverage)
-    factor = own * (pooled.mean() / own.mean(1, keepdim=True)).sqrt().nan_to_num(posinf=0)
+    factor = own * (pooled.mean() / own.mean(1, keepdim=True)).sqrt()
     # Such a mean of two quantiles holds up to a percent more than either, which a common scale takes back.
-    return factor * _quantile((ratios / factor).nan_to_num().flatten(), coverage)
+    return factor * _quantile((ratios / factor).flatten(), coverage)
 
 
 def _quantile(values: Tensor, share: float) -> Tensor:
