@@ -122,7 +122,8 @@ class _Test:
 
 def is_blind(verdicts: Verdicts) -> Flags:
     """Where there is no result, though the machine may be running."""
-    return (verdicts >= BAD) & (reason_of(verdicts) != Reason.NOT_APPLICABLE)
+    blind: Flags = (verdicts >= BAD) & (reason_of(verdicts) != Reason.NOT_APPLICABLE)
+    return blind
 
 
 def latch(on: Flags, off: Flags, before: Flags) -> Flags:

@@ -77,3 +77,8 @@ def test_lasting_events_go_on_after_a_restart_unless_their_alert_is_gone():
     assert {each.id for each in after if each.end == 3 * SECOND} == {each.id for each in lasting}
     (ended,) = found(["99", "bb"], book=Book(lasting), above=9)
     assert (ended.kind, ended.end) == ("alert", ended.start)
+
+
+def test_an_event_from_a_clock_that_was_ahead_hides_no_later_one():
+    ahead = [each for each in found(["1" * 100 + "9", "1" * 101]) if each.end is None]
+    assert spans(found(["999", "191"], book=Book(ahead)), "alert")[0] == (1, 2)

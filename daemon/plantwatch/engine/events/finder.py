@@ -22,7 +22,7 @@ class Finder:
         """Go on with the book's lasting events. Those whose monitor, alert or label is gone end now."""
         places = {each: (batch, asset) for batch in batches for asset, each in enumerate(batch.identities)}
         for event in list(self._book.lasting.values()):
-            if event.monitor and not self._adopt(event, event.monitor, places):
+            if event.monitor and not self._adopt(event, event.monitor, places, now):
                 self._book.end(event.key, now)
 
     def add(self, results: Results) -> None:
@@ -31,13 +31,14 @@ class Finder:
             for follower in self._followers_of(results.batch):
                 follower.add(results)
 
-    def _adopt(self, event: Event, monitor: str, places: Mapping[Identity, tuple[Batch, int]]) -> bool:
+    def _adopt(self, event: Event, monitor: str, places: Mapping[Identity, tuple[Batch, int]], now: int) -> bool:
         adopted = False
         for name in [event.asset] if event.asset else event.assets:
             if place := places.get(Identity(name, monitor)):
                 batch, asset = place
                 adopted |= any(follower.adopt(event, asset) for follower in self._followers_of(batch))
-                self._known_until[batch] = max(event.start, self._known_until.get(batch, 0))
+                known = min(event.start, now)  # the clock may have been ahead
+                self._known_until[batch] = max(known, self._known_until.get(batch, 0))
         return adopted
 
     def _followers_of(self, batch: Batch) -> list[Follower]:

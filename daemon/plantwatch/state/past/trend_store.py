@@ -118,15 +118,15 @@ class TrendStore:
 
         return await self.database.call(read)
 
-    def single_ticks(self, monitor: str, start: int) -> list[Ticks]:
-        """The buckets from `start` on that hold one tick each, as those of a slow monitor do. Waits for the disk."""
+    def single_ticks(self, monitor: str, start: int, end: int) -> list[Ticks]:
+        """The buckets of this span that hold one tick each, as those of a slow monitor do. Waits for the disk."""
 
         def read(db: sqlite3.Connection) -> list[Ticks]:
             query = """
-                SELECT grp, first, numbers FROM bucket WHERE tier IN (0, 1, 2) AND first >= ? AND first = last
-                AND grp IN (SELECT id FROM grp WHERE monitor = ?) ORDER BY grp"""
+                SELECT grp, first, numbers FROM bucket WHERE tier IN (0, 1, 2) AND first BETWEEN ? AND ?
+                AND first = last AND grp IN (SELECT id FROM grp WHERE monitor = ?) ORDER BY grp"""
             found = []
-            for group, rows in groupby(db.execute(query, [start, monitor]).fetchall(), lambda row: row[0]):
+            for group, rows in groupby(db.execute(query, [start, end, monitor]).fetchall(), lambda row: row[0]):
                 assets, packed = db.execute("SELECT assets, columns FROM grp WHERE id = ?", [group]).fetchone()
                 columns = msgspec.msgpack.decode(packed, type=list[Column])
                 _, times, blobs = zip(*rows, strict=True)

@@ -44,7 +44,7 @@ class Trends:
             return
         # After a restart a slow monitor would take days to fill its plot again.
         periods = {batch.name: batch.period for batch in batches if batch.period >= self._widths[0]}
-        self._fill({name: self.store.single_ticks(name, now - ticks * period) for name, period in periods.items()})
+        self._fill({name: self.store.single_ticks(name, now - ticks * period, now) for name, period in periods.items()})
 
     def recall(self, rings: Iterable[Recent]) -> None:
         """Start from other rings."""

@@ -13,7 +13,7 @@ const STEPS = [
 export const share = (time, span) => (time - span.from) / (span.until - span.from);
 const percent = (part) => `${(100 * part).toFixed(2)}%`;
 const xOf = (time, span) => (WIDTH * Math.min(Math.max(share(time, span), 0), 1)).toFixed(1);
-const stretched = (...children) => shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" }, ...children);
+const stretched = (...children) => shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true }, ...children);
 
 export const colourOf = (panel, label) => (panel.role === "quality" ? `q${label}` : `c${label % 16}`);
 
