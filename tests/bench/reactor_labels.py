@@ -154,7 +154,7 @@ def accidents(model, seed=2000):
     )
 
 
-def transmitters(model, seed=3000):
+def failed_transmitters(seed=3000):
     """Every signal fails in each of three ways, in steady running and 20 s into a load change."""
     cases = [(signal, way, event) for signal in pwr.UNITS for way in ("stuck", "zero", "high") for event in pwr.NORMAL]
     frame = pwr.simulate([event for *_, event in cases], seconds=240, onset=(ONSET - 20, ONSET - 20), seed=seed)
@@ -163,6 +163,11 @@ def transmitters(model, seed=3000):
         first, last = 240 * number + ONSET, 240 * number + 239
         value = frame.loc[first, signal]
         frame.loc[first:last, signal] = {"stuck": value, "zero": 0, "high": 1.5 * value + 5}[way]
+    return frame, culprits
+
+
+def transmitters(model):
+    frame, culprits = failed_transmitters()
     results = published(model, frame)
     named = results.label.isin(pwr.ACCIDENTS).groupby(results.asset).any()
     late = results[results.second >= ONSET + 15]
@@ -170,7 +175,7 @@ def transmitters(model, seed=3000):
         ((late.signal.astype(str) == late.asset.map(culprits)) & (late.quality != "good")).groupby(late.asset).all()
     )
     print(
-        f"simulator, {len(cases)} failed transmitters: named as an accident {named.sum()} (Must 2%, Goal 0); "
+        f"simulator, {len(culprits)} failed transmitters: named as an accident {named.sum()} (Must 2%, Goal 0); "
         f"pointed at within 15 s and from then on {blamed.sum()}",
         flush=True,
     )

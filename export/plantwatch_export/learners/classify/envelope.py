@@ -1,13 +1,14 @@
 """Fit the envelopes that the daemon holds windows against: see plantwatch.monitors.stages.label.envelope."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Floats, Indexes
-from plantwatch.monitors.stages.label.envelope import FITS, SETTLED, Ellipsoids, means_of
+from plantwatch.monitors.stages.label.envelope import FITS, SETTLED, Ellipsoids, Envelopes, means_of
 from plantwatch_export.fitting.examples import Examples
 
 STAGES = (0.25, 0.8, 2.0)  # where each stage of a label's beginning ends, in windows since its onset
@@ -18,6 +19,7 @@ USUAL, RARE = 0.9, 0.995  # shares of unseen windows: those within a misfit of 1
 SKEW = 3.0  # from the median misfit to the usual at most, lest one odd episode widen the whole envelope
 MARGIN = 4.0  # from the rare misfit to the limit
 WIDEST = 8.0  # limit, lest one odd episode leave a label with none
+WANDERING = 0.75  # the quantile of a label's windows; the rest may be its way in
 SHORTEST_STILL = 4  # steps; fewer equal values say nothing
 
 
@@ -73,7 +75,28 @@ def fit_envelope(
                 lively=tuple(not each.any() for each in points.still[own].T),
             )
         )
-    return tuple(envelope)
+    return tuple(_with_room_to_grow(envelope, points.mean, labels, episode))
+
+
+def _with_room_to_grow(
+    envelope: Sequence[Ellipsoids], means: Floats, labels: Indexes, episode: Indexes
+) -> Iterator[Ellipsoids]:
+    """A few episodes of a fault that never settles do not show how far it goes.
+
+    So its limit is at least as large as its own wandering, measured in the envelopes of normal running.
+    """
+    envelopes = Envelopes([envelope], np.zeros(1, np.intp))
+    normal = [label for label in np.flatnonzero(envelopes.normal).tolist() if label in labels]
+    for label, each in enumerate(envelope):
+        own = labels == label
+        if normal and not each.normal and 0 < len(np.unique(episode[own])) < FOLDS:
+            offsets = means[own] - np.median(means[own], axis=0)
+            misfits = [
+                envelopes.misfit(offsets + means[labels == key].mean(0), np.full(len(offsets), key)) for key in normal
+            ]
+            wandering = float(np.quantile(np.min(misfits, axis=(0, 2)), WANDERING))
+            each = replace(each, limit=max(each.limit, wandering))
+        yield each
 
 
 def _fit_stage(points: Floats, episode: Indexes, rows: Indexes, floor: Floats) -> tuple[Floats, Floats, float]:
