@@ -27,9 +27,10 @@ RULES = {
     "no suspect": (["suspect"], {}),
     "no novelty": (["novelty"], {}),
     "no caution": ([], {"caution": 1}),
+    "no guard": (["guard"], {}),
     "no aftermath": (["aftermath"], {}),
     "no steadying": ([], {"hold": 0}),
-    "network alone": (["suspect", "novelty", "aftermath"], {"hold": 0, "caution": 1}),
+    "network alone": (["suspect", "novelty", "guard", "aftermath"], {"hold": 0, "caution": 1}),
 }
 NETWORK = "predict", "probabilities"
 

@@ -6,7 +6,6 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,9 +14,6 @@ from tests.support import plantwatch
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/"))
 BUNDLES = [path for release in RELEASES for path in sorted(release.glob("bundles/*.onnx"))]
-
-# The one difference, which the changelog gives: this accident is now named four ticks sooner.
-SOONER = {("0.1.0", "reactor"): SimpleNamespace(label="tube_rupture", time="2026-01-01T00:07:06Z")}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -29,16 +25,11 @@ def by_key(lines):
     return {(each["asset"], each["monitor"], each["time"]): each for each in map(json.loads, lines)}
 
 
-def assert_replays_to(expected, replayed, sooner=None):
+def assert_replays_to(expected, replayed):
     """A later version may publish more values, and another processor may round differently."""
     results = by_key(replayed.read_bytes().splitlines())
     wanted = by_key(gzip.decompress(expected.read_bytes()).splitlines())
     assert any(each["values"] for each in wanted.values())
-    if sooner:  # from then on, the label and its drivers are those of the change that came later
-        change = next(each for each in wanted.values() if each["values"].get("label") == sooner.label)
-        for each in wanted.values():
-            if sooner.time <= each["time"] < change["time"]:
-                each["values"] |= {name: change["values"][name] for name in ("label", "confidence", "drivers")}
     for key, then in wanted.items():
         now = results[key]
         for name, value in then.pop("values").items():
@@ -53,7 +44,7 @@ def test_a_bundle_replays_as_it_did(bundle, tmp_path):
     lab = folder / "history" / f"{bundle.stem}-lab.csv"
     options = ["--lab", lab] if lab.exists() else []
     plantwatch("replay", bundle, folder / "history" / f"{bundle.stem}.parquet", "--out", out, *options)
-    assert_replays_to(folder / "expected" / f"{bundle.stem}.jsonl.gz", out, SOONER.get((folder.name, bundle.stem)))
+    assert_replays_to(folder / "expected" / f"{bundle.stem}.jsonl.gz", out)
 
 
 def test_the_recording_replays_as_it_did(release):

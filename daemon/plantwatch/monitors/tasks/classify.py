@@ -17,6 +17,7 @@ from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.label.aftermath import Aftermath
 from plantwatch.monitors.stages.label.drivers import Drivers
 from plantwatch.monitors.stages.label.envelope import Envelopes
+from plantwatch.monitors.stages.label.guard import NormalGuard
 from plantwatch.monitors.stages.label.head import UNKNOWN, Ask, Head, HeadNames
 from plantwatch.monitors.stages.label.misfit import Misfit
 from plantwatch.monitors.stages.label.novelty import Novelty
@@ -60,7 +61,6 @@ class Classify(ModelTask):
         details = read_details(bundle, Details)
         heads = details.heads or (Head(labels=bundle.manifest.labels),)
         self.stages_of_envelopes = tuple(self._checked_stages(head) for head in heads)
-        self.favour = [[head.caution if label in head.normal else 1 for label in head.labels] for head in heads]
         self.heads = [replace(head, envelope=()) for head in heads]  # which is large; a batch reads it again
         if parameters.hold is not None:
             self.heads = [replace(head, hold=parameters.hold) for head in self.heads]
@@ -137,7 +137,8 @@ def _label_stages(batch: Batch[Classify], head: int, ask: Ask) -> list[Stage]:
         span=common.window * common.period,
         hold=batch.each(lambda task: task.heads[head].hold),
         patience=batch.each(lambda task: task.heads[head].patience),
-        favour=batch.each(lambda task: task.favour[head]),
+        caution=batch.each(lambda task: task.heads[head].caution),
+        normal=batch.each(lambda task: [label in task.heads[head].normal for label in labels], bool),
         confidence=batch.each(lambda task: task.heads[head].confidence),
     )
     steadying = Steadying(names, settings, meaning)
@@ -152,6 +153,7 @@ def _label_stages(batch: Batch[Classify], head: int, ask: Ask) -> list[Stage]:
         Misfit(names, envelopes),
         SuspectSensor(names, envelopes, ask),
         Novelty(names, envelopes),
+        NormalGuard(names, envelopes),
         Aftermath(names, envelopes),
         steadying,
         Drivers(names, envelopes, ask, meaning),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.quality import blame_of
@@ -13,6 +14,7 @@ from plantwatch.engine.stage import Block
 from plantwatch.monitors.stages.label.aftermath import Aftermath
 from plantwatch.monitors.stages.label.drivers import Drivers
 from plantwatch.monitors.stages.label.envelope import Ellipsoids, Envelopes
+from plantwatch.monitors.stages.label.guard import NormalGuard
 from plantwatch.monitors.stages.label.head import HeadNames
 from plantwatch.monitors.stages.label.misfit import Misfit
 from plantwatch.monitors.stages.label.novelty import Novelty
@@ -39,7 +41,7 @@ def network(windows, assets=None):
 
 
 def steadying(hold=2, patience=1, caution=1):
-    arrays = [np.array([each], float) for each in (hold, patience, [caution, 1], [0, 1])]
+    arrays = [np.array([each]) for each in (hold, patience, caution, [True, False], [0.0, 1])]
     return Steadying(NAMES, SteadyingSettings(2, 1, *arrays))
 
 
@@ -93,6 +95,16 @@ def test_steadying_does_not_depend_on_where_blocks_are_cut(ticks, phases, hold):
 def test_a_window_far_from_its_leader_is_unknown():
     windows = [np.add(each, JITTER) for each in ([0, 0], [20, 1], [20, 20])]
     assert play([Novelty(NAMES, ENVELOPES), steadying(hold=0)], windows).values["label"][:, 0].tolist() == [0, 1, 2]
+
+
+def test_no_transient_begins_while_the_window_is_like_normal_running():
+    transient = replace(ellipsoids([1, 0], False), staged=True)
+    envelopes = Envelopes([[ellipsoids([0, 0], True), transient]], np.zeros(1, int))
+    windows = np.array([np.add([level, 0], JITTER) for level in (0, 1, 1, 1, 2, 2, 1)])[:, None]
+    given = np.array([WEIGHTS[each] for each in "nffffff"], float)[:, None]
+    stages = [Misfit(NAMES, envelopes), NormalGuard(NAMES, envelopes), steadying(hold=1)]
+    block = Block(np.arange(7), windows, np.ones((7, 1), bool), values={"probabilities": given})
+    assert Pipeline(stages, "m", ["x"]).play(block).values["label"][:, 0].tolist() == [0, 0, 0, 0, 0, 1, 1]
 
 
 def test_a_known_fault_in_one_signal_is_no_failed_transmitter():

@@ -80,6 +80,10 @@ class Envelopes:
 
     def misfit(self, means: Floats, keys: Indexes, without: Indexes | None = None) -> Floats:
         """`[n, stages]`. `without: [n]` is a signal to leave out of account, or -1."""
+        if without is None and len(keys) and (keys == (key := keys.item(0))).all():  # as for like assets at rest
+            white = (means - self._means[key]) @ self._whitening[key].astype(float)
+            return np.asarray(np.einsum("sni,sni->sn", white, white).T)
+
         misfit = np.empty((len(keys), self.stages), order="F")  # callers reduce over the few stages
         for rows, centres, whitening in self._alike(keys):
             white = (means[rows][:, None] - centres) @ whitening

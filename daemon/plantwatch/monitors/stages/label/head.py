@@ -43,5 +43,6 @@ class HeadNames:
         self.misfit = f"{prefix}misfit"  # [stages], against the leader's envelope and without the suspect
         self.suspect = f"{prefix}suspect"  # a signal, or -1
         self.weights = f"{prefix}weights"  # [labels + 1], with `unknown`: steadied in place of the probabilities
+        self.like_normal = f"{prefix}like normal"  # though a transient leads
         self.transient = f"{prefix}transient"  # the leader is one
         self.aftermath = f"{prefix}aftermath"  # and the window is like its later course, not its beginning

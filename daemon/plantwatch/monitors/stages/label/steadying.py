@@ -34,7 +34,8 @@ class SteadyingSettings:
     span: int  # of a window; after a longer gap, the old evidence is stale
     hold: Floats
     patience: Floats
-    favour: Floats  # [assets, labels]: the head's `caution` for a normal label, else 1
+    caution: Floats
+    normal: Flags  # [assets, labels]
     confidence: Floats  # [assets, 2]
 
 
@@ -48,7 +49,10 @@ class Steadying(Stage):
         self._assets = np.arange(len(settings.hold))
         self._hold = np.rint(settings.hold * TICK).astype(np.int64)
         self._most = np.rint(settings.hold * settings.patience * TICK).astype(np.int64)
-        self._follows_at_once = not self._hold.any() and (settings.favour == 1).all()
+        self._normal = np.pad(settings.normal, ((0, 0), (0, 1)))  # `unknown` is not
+        self._least_confidence = settings.confidence[:, 0]
+        self._confidence_range = settings.confidence[:, 1] - self._least_confidence
+        self._follows_at_once = not self._hold.any() and not settings.normal.any()
 
     def initial_state(self, assets: int) -> State:
         return {
@@ -59,32 +63,47 @@ class Steadying(Stage):
 
     def run(self, block: Block, state: State) -> Outcome:
         names = self._names
+        probabilities = block.values[names.probabilities]
+        weights = block.notes.get(names.weights, probabilities)  # [ticks, assets, labels]
+        leader = weights.argmax(2)
+        if self._at_rest(block, leader, state):
+            values = {names.label: leader, names.confidence: self._confidence(leader, probabilities)}
+            return Outcome(values, state={"seen": block.times[-1:].repeat(len(self._assets))})
+
         times = block.times[:, None]
         seen = np.concatenate([state["seen"][None], np.where(block.usable, times, -NEVER)])
         running_max(seen)
         fresh = block.usable & (seen[:-1] < times - self._settings.span)
-
-        probabilities = block.values[names.probabilities]
-        weights = block.notes.get(names.weights, probabilities)  # [ticks, assets, labels]
         if self._follows_at_once:
-            labels = carried(weights.argmax(2), block.usable, state["label"])[1:]
+            labels = carried(leader, block.usable, state["label"])[1:]
             store = self._hold
         else:
-            labels, store = self._follow(block, weights, fresh, state)
+            labels, store = self._follow(block, weights, leader, fresh, state)
         return Outcome(
             {names.label: labels, names.confidence: self._confidence(labels, probabilities)},
             state={"seen": seen[-1], "label": labels[-1], "store": store},
         )
 
-    def _follow(self, block: Block, weights: NDArray[Any], fresh: Flags, state: State) -> tuple[Indexes, Evidence]:
+    def _at_rest(self, block: Block, leader: Indexes, state: State) -> bool:
+        """Usually every label leads, with a full store and no gap, and then nothing can change."""
+        if self._names.transient in block.notes:
+            return False
+        ready = (state["store"] == self._hold) & (state["seen"] >= block.times.item(0) - self._settings.span)
+        return bool((block.usable & ready & (leader == state["label"])).all())
+
+    def _follow(
+        self, block: Block, weights: NDArray[Any], leader: Indexes, fresh: Flags, state: State
+    ) -> tuple[Indexes, Evidence]:
         """The labels `[ticks, assets]` and the last stores. It goes from change to change, not from tick to tick."""
-        leader = weights.argmax(2)
+        if weights.shape[2] == self._settings.labels:  # `unknown` has no weight
+            weights = np.concatenate([weights, np.zeros((*leader.shape, 1))], axis=2)
         if fresh.any():
-            wary = (weights[:, :, : self._settings.labels] * self._settings.favour).argmax(2)
+            favour = np.where(self._normal, self._settings.caution[:, None], 1)
+            wary = (weights * favour)[:, :, :-1].argmax(2)
             leader = np.where(fresh & (leader < self._settings.labels), wary, leader)
         ranked = np.sort(weights)
         best = ranked[:, :, -1]
-        margin = best / ranked[:, :, -2] if weights.shape[2] > 1 else best * SURE
+        margin = best / ranked[:, :, -2]
 
         labels = np.empty_like(leader)
         label, store = state["label"], state["store"]
@@ -92,11 +111,14 @@ class Steadying(Stage):
         while start < len(labels):
             ahead = slice(start, start + length)
             leads = leader[ahead] == label
-            odds = margin[ahead]
+            odds, counts = margin[ahead], block.usable[ahead]
             if not leads.all():
                 behind = weights[ahead, self._assets, label] / best[ahead]
-                odds = np.where(leads, odds, behind * self._benefit(label, leader[ahead]))
-            gain = _evidence(odds, leads, block.usable[ahead])
+                alarm = self._is_alarm(label, leader[ahead])
+                odds = np.where(leads, odds, behind * np.where(alarm, self._settings.caution, 1))
+                if (like_normal := block.notes.get(self._names.like_normal)) is not None:
+                    counts = counts & ~(alarm & like_normal[ahead])
+            gain = _evidence(odds, leads, counts)
             stores = _fill(store, gain, self._room(block, ahead, leads))
 
             turns = (stores < 0) | fresh[ahead]
@@ -114,11 +136,10 @@ class Steadying(Stage):
             length = _FIRST_STRETCH
         return labels, store
 
-    def _benefit(self, label: Indexes, leader: Indexes) -> Floats:
-        """The benefit of the doubt, which a normal label has against a fault."""
-        favour, unknown = self._settings.favour, self._settings.labels
-        ratio = favour[self._assets, label % unknown] / favour[self._assets, leader % unknown]
-        return np.where((label < unknown) & (leader < unknown), np.maximum(ratio, 1), 1)
+    def _is_alarm(self, label: Indexes, leader: Indexes) -> Flags:
+        """Where a named fault would take over from a normal label."""
+        fault = ~self._normal[self._assets, leader] & (leader < self._settings.labels)
+        return np.asarray(fault & self._normal[self._assets, label])
 
     def _room(self, block: Block, ahead: slice, leads: Flags) -> Evidence:
         """How much of the store counts at each tick."""
@@ -130,16 +151,15 @@ class Steadying(Stage):
     def _confidence(self, labels: Indexes, probabilities: NDArray[Any]) -> Floats:
         named = labels < self._settings.labels
         probability = probabilities[np.arange(len(labels))[:, None], self._assets, labels * named]
-        low, high = self._settings.confidence.T
-        return np.asarray((low + (high - low) * probability) * named)
+        return np.asarray((self._least_confidence + self._confidence_range * probability) * named)
 
 
-def _evidence(odds: NDArray[Any], leads: Flags, usable: Flags) -> Evidence:
+def _evidence(odds: NDArray[Any], leads: Flags, counts: Flags) -> Evidence:
     """For the label, from its odds against the best other one."""
     ticks = np.log(np.minimum(np.maximum(odds, 1 / SURE), SURE), dtype=float) / np.log(SURE)
     evidence = np.rint(ticks * TICK)
     evidence -= ~leads & (evidence == 0)  # so that with a hold of zero, any lead wins
-    return np.where(usable, evidence, 0).astype(np.int64)
+    return np.where(counts, evidence, 0).astype(np.int64)
 
 
 def _fill(store: Evidence, gain: Evidence, room: Evidence) -> Evidence:

@@ -37,8 +37,12 @@ class SuspectSensor(Stage):
         misfit = block.notes[names.misfit].min(2)
         odd = misfit > STANDS_OUT * _TYPICAL
         # A quick sieve. In normal running that fits, no signal has leapt; one that ends as it began may be still.
-        ends_alike = envelopes.lively[keys] & (block.windows[:, :, 0] == block.windows[:, :, -1])
-        doubtful = block.usable & (odd | ~envelopes.normal[keys] | ends_alike.any(2))
+        ends_alike = block.windows[:, :, 0] == block.windows[:, :, -1]
+        doubtful = odd | ~envelopes.normal[keys]
+        if ends_alike.any():
+            ends_alike &= envelopes.lively[keys]
+            doubtful |= ends_alike.any(2)
+        doubtful &= block.usable
         if not doubtful.any():
             return Outcome()
 
