@@ -11,6 +11,7 @@ from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.playback import Playback
 from plantwatch_export.seed.command import seed
 from plantwatch_sims import pump
+from plantwatch_sims.noise import lag
 from tests.support import plantwatch
 from tests.support.health import RECIPE, WATCHED, machine
 
@@ -134,6 +135,20 @@ def test_a_network_wins_where_signals_follow_a_curve(tmp_path, learnt):
     assert (set(found.label[29:2000]), set(found.drivers[2020:])) == ({"normal"}, {"bearing"})
 
 
+def test_a_longer_window_wins_where_a_signal_lags_far_behind_a_condition(tmp_path):
+    def lagging(number):
+        random, history = np.random.default_rng(number), machine(12_000, seed=number)
+        duty = random.uniform(0, 10, 120).repeat(100)
+        return history.assign(duty=duty, casing=30 + lag(duty, 60) + random.normal(0, 0.05, 12_000))
+
+    trained, model = fit(lagging(0), tmp_path, conditions=["ambient", "duty"], network="linear")
+    assert trained.bundle.manifest.window > 30
+    history = lagging(1)[:3000]
+    history.loc[2000:, "casing"] += 2
+    found = results(model, history)
+    assert (set(found.label[500:2000]), set(found.drivers[2020:])) == ({"normal"}, {"casing"})
+
+
 @pytest.fixture(scope="module")
 def pump_model(tmp_path_factory):
     return fit(pump.simulate(90_000, seed=1)[SIGNALS], tmp_path_factory.mktemp("pump"), conditions=[])[1]
@@ -145,6 +160,14 @@ def test_a_pump_that_starts_and_stops(pump_model):
     assert set(found.label[29:14_000]) == {"normal"}
     assert found.drivers[14_060:14_600].str.fullmatch(r"(\w+_vibration_\d(, )?){3}").all()
     assert set(found.drivers[16_900:].str[:9]) == {"bearing_2"}
+
+
+def test_an_imbalance_in_the_history_is_pointed_out_and_a_rare_state_is_not():
+    shaken = pump.simulate(90_000, faults=[pump.Fault("imbalance", 500, 60, 3000)])[SIGNALS][::3]
+    seldom_on = pump.simulate(20_000, seed=7)[SIGNALS][::3]
+    trained = train({"task": "health", "period": "3s"}, history={"shaken": shaken, "seldom on": seldom_on})
+    (warning,) = (each for each in trained.judgement.warnings if "unhealthy" in each)
+    assert re.match(r'"shaken" looks unhealthy from \S+T00:0\S+ to \S+T0(0:5|1:0)', warning)
 
 
 def test_a_summer_that_was_never_seen_is_uncertain_and_not_abnormal(pump_model):

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags, Floats, Indexes
-from plantwatch.engine.log import take
-from plantwatch.monitors.stages.health.culprits import Evidence, explain
+from plantwatch.monitors.stages.health.culprits import first_culprits
 from plantwatch.monitors.stages.health.normal import LONG, NOW, Normal
 from plantwatch_export.learners.health.graph import Summaries
 from plantwatch_export.learners.health.machine import thinned
@@ -62,13 +61,8 @@ class Injector:
         windows = self._windows[:, -fault.shape[1] :].copy()
         windows[..., self._graph.watched[signal]] += fault
         features = self._graph.features_of_windows(windows.reshape(-1, *windows.shape[2:]))
-        normal, readings = self._normal, features[:, NOW, : len(self._graph.watched)]
-        residuals = normal.residuals(features)
-        limits = normal.limits_at(features)
-        named = (np.abs(residuals) / limits).max(axis=(1, 2)) >= 1
-        evidence = Evidence(np.zeros(len(named), np.intp), residuals, limits, normal.is_unseen(readings))
-        culprits, _ = explain(Normal(*(each[None] for each in normal)), take(evidence, named))
-        named[named] = culprits[:, 0] == signal
+        named = (np.abs(self._normal.residuals(features)) / self._normal.limits_at(features)).max(axis=(1, 2)) >= 1
+        named[named] = first_culprits(self._normal, features[named]) == signal
         found: Flags = named.reshape(windows.shape[:2])
         return found
 

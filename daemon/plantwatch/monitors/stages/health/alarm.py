@@ -8,7 +8,7 @@ from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.stage import Block, Outcome, Stage, State
 from plantwatch.monitors.stages.health.culprits import Evidence, explain
-from plantwatch.monitors.stages.health.normal import NOW, Normal
+from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
 from plantwatch.values.times import NEVER
 
 LABELS = ("normal", "abnormal")
@@ -41,46 +41,42 @@ class Alarm(Stage):
 
     def run(self, block: Block, state: State) -> Outcome:
         normal = Normal(*(block.notes[name] for name in Normal._fields))
-        ready = block.notes["ready"]  # [ticks, assets]
+        features, ready = block.notes["features"], block.notes["ready"]
+        judged = block.usable & ready  # [ticks, assets]
         readings = block.windows[:, :, -1]
-        outside = (readings < normal.allowed[:, 0]) | (readings > normal.allowed[:, 1])
-        outside &= (block.usable & ready)[..., None]
+        outside = judged[..., None] & ((readings < normal.allowed[:, 0]) | (readings > normal.allowed[:, 1]))
         unseen, remembered = self._unseen_condition(block, state, outside)
+        familiar = unseen < 0
 
-        residuals = normal.residuals(block.notes["features"])  # [ticks, assets, summaries, signals]
-        actual = readings[..., self._watched]
-        limits = normal.limits_at(block.notes["features"])
+        residuals, limits = normal.residuals(features), normal.limits_at(features)
         deviation = (np.abs(residuals) / limits).reshape(*ready.shape, -1).max(axis=2)
-        judged = block.usable & ready & (unseen < 0)
-        released = ~ready | (block.usable & (deviation < RELEASE))
-        abnormal = _hold(judged & (deviation >= 1), released, state["abnormal"])
+        raised = judged & familiar & (deviation >= 1)
+        released = ~ready | (judged & (deviation < RELEASE))
+        abnormal = _hold(raised, released, state["abnormal"])
 
-        excess = residuals[:, :, NOW].copy()  # each reading less what is expected
-        drivers = np.full((*ready.shape, MOST_DRIVERS), -1)
-        if (notable := block.usable & ready & (deviation >= RELEASE)).any():
-            evidence = Evidence(
-                notable.nonzero()[1], residuals[notable], limits[notable], normal.is_unseen(actual)[notable]
-            )
-            culprits, excess[notable] = explain(normal, evidence)
-            drivers[notable] = np.where(abnormal[notable][:, None], culprits[:, :MOST_DRIVERS], -1)
-
-        expected = np.where(ready[..., None], actual - excess, np.nan)
+        actual = readings[..., self._watched]
+        culprits, excess = _explain(normal, judged & ~released, actual, residuals, limits)
         values = {
             "label": np.where(ready, abnormal, -1),
-            "deviation": np.where(ready & (abnormal | (unseen < 0)), deviation, np.nan),
-            "drivers": drivers,
+            "deviation": np.where(ready & (abnormal | familiar), deviation, np.nan),
+            "drivers": np.where(abnormal[..., None], culprits, -1),
+            **self._by_signal(actual, np.where(ready[..., None], actual - excess, np.nan)),
         }
-        for column, name in enumerate(self._names):
-            values[name] = actual[..., column]
-            values[expected_name(name)] = expected[..., column]
 
         # Signals that agree with each other, where they have never been, are no fault and no proof of health.
         blame = unseen
         if outside.any():
-            blame = np.where((unseen < 0) & ~abnormal & outside.any(axis=2), outside.argmax(axis=2), unseen)
+            blame = np.where(familiar & ~abnormal & outside.any(axis=2), outside.argmax(axis=2), unseen)
         reason = np.where(ready, (blame >= 0) * Reason.OUT_OF_TRAINING_RANGE, Reason.NO_BASELINE)
         reason = np.where(judged & np.isnan(deviation), Reason.MODEL_ERROR, reason)
         return Outcome(values, reason=reason, blame=blame, state={"abnormal": abnormal[-1], **remembered})
+
+    def _by_signal(self, actual: Singles, expected: Singles) -> dict[str, Singles]:
+        values = {}
+        for column, name in enumerate(self._names):
+            values[name] = actual[..., column]
+            values[expected_name(name)] = expected[..., column]
+        return values
 
     def _unseen_condition(self, block: Block, state: State, outside: Flags) -> tuple[Indexes, State]:
         """`[ticks, assets]`: a condition that is out of its range somewhere in the window, or -1."""
@@ -92,6 +88,19 @@ class Alarm(Stage):
         which = np.take_along_axis(np.vstack([state["unseen"], self._conditions[outside.argmax(axis=2)]]), latest, 0)
         when = np.where(latest > 0, block.times[latest - 1], state["unseen_at"])
         return np.where(when > times - self._window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
+
+
+def _explain(
+    normal: Normal, where: Flags, actual: Singles, residuals: Singles, limits: Singles
+) -> tuple[Indexes, Singles]:
+    """The leading culprits, and each reading less what is expected. Culprits are looked for only `where`."""
+    leading = np.full((*where.shape, MOST_DRIVERS), -1)
+    excess = residuals[:, :, NOW].copy()
+    if where.any():
+        evidence = Evidence(where.nonzero()[1], residuals[where], limits[where], normal.is_unseen(actual)[where])
+        culprits, excess[where] = explain(normal, evidence)
+        leading[where] = culprits[:, :MOST_DRIVERS]
+    return leading, excess
 
 
 def _hold(raised: Flags, released: Flags, before: Flags) -> Flags:

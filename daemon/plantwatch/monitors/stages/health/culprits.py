@@ -46,6 +46,14 @@ def explain(normal: Normal, evidence: Evidence) -> tuple[Indexes, Floats]:
     return culprits, excess
 
 
+def first_culprits(normal: Normal, features: Singles) -> Indexes:
+    """`[n]`, for windows `[n, summaries, features]` of one machine."""
+    unseen = normal.is_unseen(features[:, NOW, : normal.seen.shape[1]])
+    assets = np.zeros(len(features), np.intp)
+    evidence = Evidence(assets, normal.residuals(features), normal.limits_at(features), unseen)
+    return explain(Normal(*(each[None] for each in normal)), evidence)[0][:, 0]
+
+
 def _precision(normal: Normal, assets: Indexes, summary: Indexes | int) -> Floats:
     """`[n, signals, signals]`: the inverse covariance, in units of each signal's spread, so with a diagonal of 1."""
     spread = normal.spread[assets, summary].astype(float)
