@@ -65,6 +65,26 @@ async def test_a_server_with_no_subscription_to_spare_is_polled_as_advised(tmp_p
             await watch.shows(a=1)
 
 
+async def test_a_server_that_is_slow_to_poll_stays_up_as_advised(tmp_path, monkeypatch):
+    read, rounds = InternalSession.read, []
+
+    async def slowly(self, parameters):
+        if parameters.NodesToRead[0].NodeId.NamespaceIndex:
+            await asyncio.sleep(0.8)
+            rounds.append(parameters)
+        return await read(self, parameters)
+
+    monkeypatch.setattr(InternalSession, "read", slowly)
+    async with Plant({"a": 1.0}) as plant:
+        async with Watch(tmp_path, plant.url, "a", poll=True, timeout="2s") as watch:
+            await watch.says('raise "sampling" or "timeout"')
+        async with Watch(tmp_path, plant.url, "a", poll=True, timeout="20s") as watch:
+            await watch.shows(a=1)
+            rounds.clear()
+            await until(lambda: len(rounds) > 2)
+            assert watch.inbox.counts["connects"] == 1
+
+
 @pytest.mark.parametrize("poll", [False, True], ids=["subscribed", "polled"])
 async def test_a_read_that_times_out_at_the_device_keeps_the_session(tmp_path, monkeypatch, poll):
     failures = []
