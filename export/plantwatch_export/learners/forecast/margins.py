@@ -48,7 +48,8 @@ class Margins(nn.Module):
 
         def slopes(targets: Tensor) -> Tensor:
             """The ridge fit to `[windows, outputs, 1]`, with a constant for each output."""
-            return (inverse @ (rows.T @ targets.flatten(0, 1).double()) / len(rows)).float()
+            fit: Tensor = inverse @ (rows.T @ targets.flatten(0, 1).double()) / len(rows)
+            return fit.float()
 
         sizes = (errors.mean(2, keepdim=True) + FLOOR).log()
         weight = slopes(sizes)
