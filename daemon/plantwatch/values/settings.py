@@ -4,6 +4,7 @@ import os
 import pkgutil
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -61,17 +62,27 @@ def read_toml(path: Path, wanted: Literal["config", "recipe"]) -> dict[str, Any]
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"is larger than the limit of {MAX_BYTES >> 20} MB")
         try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError:
             raise UserError("is not UTF-8 text, as TOML must be; save it as UTF-8") from None
         except ValueError as error:
-            hint = f"; {_PATH_HINT}" if re.search("scape|hex", str(error)) else ""
-            raise UserError(f"is not valid TOML: {error}{hint}") from None
+            raise UserError(f"is not valid TOML: {error}{_toml_hint(str(error), text)}") from None
         except RecursionError:
             raise UserError("is nested too deeply") from None
         if (found := "recipe" if "task" in table else "config" if "assets" in table else wanted) != wanted:
             raise UserError(f"is a {found}, not a {wanted}; train takes a recipe, and the other commands a config")
     return table
+
+
+def _toml_hint(error: str, text: str) -> str:
+    """Text that was pasted from a web page or a document may hold marks that look like TOML's."""
+    if re.search("scape|hex", error):
+        return f"; {_PATH_HINT}"
+    place = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if found := re.search("[\u00a0\u200b\u2018\u2019\u201c-\u201e\u3000\uff1d]", line):
+        return f"; that line holds a {unicodedata.name(found[0]).lower()}; use plain spaces and quotes"
+    return ""
 
 
 def convert(value: Any, kind: type[T], *, folder: Path = Path(), key: str = "") -> T:

@@ -129,8 +129,11 @@ def mend(lines: list[str], separator: str) -> dict[int, str]:
     mark = re.escape(separator)
     cell = rf'(?>"(?:[^"]|"")*+"|(?!"))[^{mark}]*+'  # a quote counts only at the start of a cell
     closed = re.compile(rf"{cell}(?:{mark}{cell})*+").fullmatch
+    padding = re.compile(rf'(?<=[^\W\d])\0+(?=[{mark}"]|$)')  # of a text in a field of fixed width
     faults = {}
     for index, line in enumerate(lines):
+        if "\0" in line:
+            line = lines[index] = padding.sub("", line)
         if _STRAY(line):
             faults[index] = "holds bytes that are not text"
             lines[index] = ""

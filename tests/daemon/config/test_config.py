@@ -55,6 +55,7 @@ def path(tmp_path):
         ('"sum.onnx"', '"models\\new.onnx"', "write Windows paths with /"),
         ('"sum.onnx"', '"~nobody-here/sum.onnx"', "No such file"),
         ("above = 3", "above = " + "9" * 5000, "is not valid TOML"),
+        ("above = 3", "above =\u00a03", "holds a no-break space"),
         ("above = 3", "above = nan", "alerts[0].above: nan is not a number"),
         ('output = "now"', 'output = "nwo"', 'alerts[0]: there is no output "nwo"; did you mean "now"?'),
         ("above = 3", 'is = "x"', '"now" takes above or below'),

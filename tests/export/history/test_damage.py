@@ -114,3 +114,7 @@ def test_a_file_of_many_blocks(read, monkeypatch, encoding, end):
     assert history.tags["flow"].value.tolist() == np.delete(np.arange(400) + 100.5, 299).tolist()
     assert history.tags["运行状态"].labels == ("运行状态",)
     assert "line 301" in history.notices[0]
+
+
+def test_nuls_that_pad_a_text_are_no_damage(read):
+    assert read(column(["run\0\0", "idle\0"])).tags["a"].labels == ("idle", "run")
