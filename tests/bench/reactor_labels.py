@@ -125,9 +125,10 @@ def tep(data, folder):
 def steady_running(model, days=30, seed=1000):
     """Runs of six hours; three in four have a load change."""
     events, right = [], []
-    for batch in range(days // 3):
-        runs = ["steady", "load_change", "load_change", "load_change"] * 3
-        results = published(model, pwr.simulate(runs, seconds=21_600, onset=(60, 20_000), seed=seed + batch))
+    runs = ["steady", "load_change", "load_change", "load_change"] * days
+    frame = pwr.simulate(runs, seconds=21_600, onset=(60, 20_000), seed=seed)
+    for _, part in frame.groupby(frame.run.cat.codes // 12):
+        results = published(model, part)
         shown = results.label.where(results.quality == "good", results.reason.astype(str))
         events += shown[(shown != shown.shift()) | (results.asset != results.asset.shift())].tolist()
         right.append((results.label == results.truth).mean())

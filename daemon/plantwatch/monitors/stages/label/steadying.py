@@ -52,7 +52,7 @@ class Steadying(Stage):
         self._normal = np.pad(settings.normal, ((0, 0), (0, 1)))  # `unknown` is not
         self._least_confidence = settings.confidence[:, 0]
         self._confidence_range = settings.confidence[:, 1] - self._least_confidence
-        self._follows_at_once = not self._hold.any() and not settings.normal.any()
+        self._follows_at_once = not self._hold.any() and (settings.caution == 1).all()
 
     def initial_state(self, assets: int) -> State:
         return {
@@ -74,7 +74,7 @@ class Steadying(Stage):
         seen = np.concatenate([state["seen"][None], np.where(block.usable, times, -NEVER)])
         running_max(seen)
         fresh = block.usable & (seen[:-1] < times - self._settings.span)
-        if self._follows_at_once:
+        if self._follows_at_once and names.like_normal not in block.notes:
             labels = carried(leader, block.usable, state["label"])[1:]
             store = self._hold
         else:
