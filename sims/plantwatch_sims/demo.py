@@ -46,7 +46,7 @@ PLANTS = {
     "boiler": ("boiler", 0, 6 * DAY),
     "tower": ("tower", 0, 20 * DAY),
 }
-HEAD_START = 5 * SECOND  # to fill the windows and connect
+HEAD_START = 8 * SECOND  # to play the past and connect
 
 
 @dataclass(frozen=True)

@@ -159,10 +159,10 @@ def test_the_page_plots_each_kind_of_monitor(demo, tmp_path):
         page.screenshot(path=tmp_path / "demo.png", full_page=True)
 
         expect(card(page, "tower", "water").locator(".badge")).to_have_text("No alert")  # whatever its labels say
-        expect(card(page, "pump2", "regime").locator(".signals")).to_contain_text(re.compile("bearing_2.*°C"))
+        expect(card(page, "tower", "water").locator(".signals")).to_contain_text(re.compile(r"ph.*\d.*was \d"))
         expect(card(page, "pump2", "regime").get_by_role("img")).to_have_accessible_name("Plot of deviation")
-        page.get_by_role("searchbox").fill("running")
-        expect(page.locator(".names")).to_have_text(["pump2 regime", "pump1 regime"])
+        page.get_by_role("searchbox").fill("high_risk")
+        expect(page.locator(".names")).to_have_text(["tower water"])
 
         page.goto(f"http://{listen}/?asset=boiler")
         expect(page.locator(".board path.samples")).to_have_attribute("d", re.compile("h0"))
