@@ -9,6 +9,7 @@ from plantwatch.values.errors import UserError
 from plantwatch_export.history.layout import HEAD_ROWS, Layout, find_layout, stated_zone
 from plantwatch_export.history.lines import LONG_LINE, MAX_LINE_BYTES, mend, split_lines
 
+_NO_MARKS = re.compile(r"\.\d+$|[\w\s]+")
 _BEFORE_MILLISECONDS = re.compile(r"(?<=\d:\d\d:\d\d);(?=\d{3}\b)")  # as Logix trends have it
 
 
@@ -73,7 +74,7 @@ def split(line: str, separator: str) -> list[str]:
 def _marks(line: str, separator: str, clock: int | None) -> str:
     if clock is None:
         return ""
-    return re.sub(r"\.\d+$|[\w\s]+", "", "".join(line.split(separator, clock + 1)[clock : clock + 1]))[:2]
+    return _NO_MARKS.sub("", "".join(line.split(separator, clock + 1)[clock : clock + 1]))[:2]
 
 
 def _separator(lines: list[str]) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.values.dates import NO_TIME, Ints
+from plantwatch.values.dates import NO_TIME, Ints, is_clock
 from plantwatch.values.errors import UserError
 from plantwatch_export.history import names
 from plantwatch_export.history.types import Table
@@ -56,6 +57,17 @@ class Candidate:
         return not self.named, not self.words
 
 
+class _Pace(NamedTuple):
+    steady: bool  # nearly all steps in time are the usual one of their series
+    scatter: float  # how far they are from it, in the mean of all but the worst
+
+    @classmethod
+    def of(cls, steps: Ints, series: Ints) -> "_Pace":
+        usual = pd.Series(steps).groupby(series).transform("median").to_numpy()
+        off = np.abs(steps - usual)
+        return cls(bool((off <= 0.1 * usual).mean() > 0.85), float(np.minimum(off, np.quantile(off, 0.9)).mean()))
+
+
 class Keys:
     """Looks for columns that part the rows of one series into several."""
 
@@ -77,14 +89,14 @@ class Keys:
         candidates = sorted(self._candidates(words_only=rising and len(values) > 2), key=lambda each: each.rank)
         found = [] if rising or not candidates else self._explain_repeats(candidates)
         series = self._joined(self._series, *found)
-        for each in candidates if take_turns else ():
+        for each in candidates * 2 if take_turns else ():  # one key may show only among the series of another
             if each.heading in [key.heading for key in found] or not _splits(series, each):
                 continue
             others = [name for name in values if name != each.heading]
             if (long and names.SERIES.fullmatch(each.heading)) or self._take_turns(each, series, others, long):
                 found.append(each)
                 series = self._joined(series, each)
-        return [each.heading for each in found]
+        return sorted((each.heading for each in found), key=self._headings.index)
 
     def follows(self, heading: str, keys: list[str]) -> bool:
         """Whether a column of words only describes each series, like its unit or place."""
@@ -95,13 +107,14 @@ class Keys:
         return read_names(self._table.columns[heading])[0][self._rows] + 1
 
     def _candidates(self, *, words_only: bool) -> Iterator[Candidate]:
-        """Columns of names or whole numbers that repeat. A measurement is none."""
+        """Columns of names or whole numbers that repeat. A measurement or a time of day is none."""
         for heading in self._headings:
             cells = self._table.columns[heading]
             texts = [text.strip() for text in sample(cells, 30).cast(pa.string()).to_pylist()]
             words = sum(bool(_WHOLE.fullmatch(text)) for text in texts) * 2 < len(texts)
             named = Candidate(heading, self._series, words).named
             measured = sum(bool(_MEASURED.fullmatch(text)) and not _WHOLE.fullmatch(text) for text in texts)
+            measured += sum(map(is_clock, texts))
             if not named and (measured * 10 > len(texts) or (words_only and not words)):
                 continue
             if 1 < len(cells.unique()) <= max(len(self._time) // 2, 2):
@@ -164,24 +177,25 @@ class Keys:
         if len(returns) < 2 or (stays <= 2).mean() < 0.4:
             return False
 
-        steps = np.diff(time)[within]
         later = np.flatnonzero(before >= 0)
-        merged_steady = _steady(steps, series[1:][within])
-        apart_steady = _steady(time[later] - time[before[later]], own[later])
-        if apart_steady and not merged_steady:
+        merged = _Pace.of(np.diff(time)[within], series[1:][within])
+        apart = _Pace.of(time[later] - time[before[later]], own[later])
+        # Three shifts that each take a sample are as far off their own times as off those of the whole day.
+        if apart.steady and not merged.steady and apart.scatter < merged.scatter / 3:
             return True
-        if merged_steady and not apart_steady:
+        if merged.steady and not apart.steady:
             return False
-        if key.named or (key.in_blocks and len(returns) > 2 * key.count and (key.words or apart_steady)):
+        if key.named or (key.in_blocks and len(returns) > 2 * key.count and (key.words or apart.steady)):
             return True
         if not (key.words or long):  # in a wide table, a number that toggles is a signal
             return False
         # A series goes on from its own last value, and not from that of the row before.
+        factor = 5 if merged.steady else 2  # on one steady clock, a daily or weekly cycle is the likelier cause
         jumps = []
         for heading in values[:8]:
             value = _numbers(self._table.columns[heading])[self._rows][rows]
             from_other, from_own = (np.abs(value[returns] - value[each]) for each in (returns - 1, before[returns]))
-            jumps.append(np.count_nonzero(from_other > 2 * from_own) > 0.6 * len(returns))
+            jumps.append(np.count_nonzero(from_other > factor * from_own) > 0.6 * len(returns))
         return any(jumps)
 
 
@@ -191,12 +205,6 @@ def _splits(series: Ints, key: Candidate) -> bool:
     sizes = pd.DataFrame({"series": series[filled], "key": key.codes[filled]}).value_counts()
     others = sizes[sizes.index.get_level_values("series").duplicated()]
     return bool((others > 1).any() or len(others) * 20 > len(series))
-
-
-def _steady(steps: Ints, series: Ints) -> bool:
-    """Whether nearly all steps in time are the usual one of their series."""
-    usual = pd.Series(steps).groupby(series).transform("median").to_numpy()
-    return bool((np.abs(steps - usual) <= 0.1 * usual).mean() > 0.85)
 
 
 def _numbers(cells: pa.ChunkedArray) -> NDArray[np.float64]:

@@ -30,12 +30,15 @@ class TextFile:
         """`first` is what a read of BLOCK_BYTES gave."""
         self._path, self._first = path, first
         try:
-            self.encoding = codecs.lookup(encoding or _encoding(self._bytes())).name
-            self._keeps_ascii = _PLAIN.decode(self.encoding, "replace") == _PLAIN.decode()
+            self.encoding, self._keeps_ascii = _codec(encoding or _encoding(self._bytes()))
         except LookupError:
             raise UserError(f'encoding: "{encoding}" is not known; try utf-8, cp1252 or gb18030') from None
 
     def blocks(self) -> Iterator[bytes]:
+        first = self._first
+        if len(first) < BLOCK_BYTES and self._keeps_ascii and first.isascii() and first.endswith(b"\n"):
+            yield first  # as each of a logger's many small files is
+            return
         rest, old_mac = b"", None
         for data in self._as_utf8():
             if old_mac is None:
@@ -70,6 +73,12 @@ class TextFile:
             with self._path.open("rb") as file:
                 file.seek(BLOCK_BYTES)
                 yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
+
+@lru_cache
+def _codec(encoding: str) -> tuple[str, bool]:
+    """Its usual name, and whether ASCII is the same in it."""
+    return codecs.lookup(encoding).name, _PLAIN.decode(encoding, "replace") == _PLAIN.decode()
 
 
 def split_lines(block: bytes, most: int = -1) -> list[str]:

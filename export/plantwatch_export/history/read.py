@@ -82,11 +82,11 @@ def _read(
                 tables.add_frame(source)
             continue
         with at(source):
-            if is_recording(source):
-                found.append(_recorded(source, run_column))
-                continue
             try:
-                tables.add(source, series_name(source) if len(sources) > 1 else source.stem)
+                if is_recording(source):
+                    found.append(_recorded(source, run_column))
+                else:
+                    tables.add(source, series_name(source) if len(sources) > 1 else source.stem)
             except NoSamples as error:
                 empty.append(f"{source}: {error}")
                 left_out.append((source.name, "holds no rows of data and is left out"))

@@ -14,6 +14,7 @@ from plantwatch_export.terminal import counted, listed
 
 SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".log", ".parquet", *WORKBOOKS
 _HIDDEN = ".", "~$", "_"  # locks of open workbooks, and what Spark leaves beside its files
+_DIGITS = re.compile(r"\d+")
 _DATE = re.compile(
     r"(?<!\d)((19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([T_ -]?\d\d([-_.]?\d\d){0,2})?"
     r"|\d\d[-_.]\d\d[-_.](19|20)\d\d|(19|20)\d\d[-_.][01]\d)(?!\d)"
@@ -38,7 +39,7 @@ def expand(source: Source, notices: list[str]) -> list[Path | pd.DataFrame]:
             found[id(each)] = each
         else:
             with at(each):
-                found |= {path: path for path in _paths(Path(each), notices)}
+                found |= {str(path): path for path in _paths(Path(each), notices)}
     return list(found.values())
 
 
@@ -92,4 +93,4 @@ def _in_folder(folder: Path, notices: list[str]) -> list[Path]:
 
 def _by_number(name: str) -> str:
     """So that day9 comes before day10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)

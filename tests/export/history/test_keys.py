@@ -110,3 +110,19 @@ def test_files_of_two_machines_with_their_own_clocks_are_not_merged(save):
     ]
     with pytest.raises(UserError, match="different machines"):
         read_history(files)
+
+
+def test_a_second_key_may_show_only_within_the_first():
+    frame = two_series("offset", by_time=False)
+    other = frame.assign(when=frame["when"] + pd.Timedelta("1s"), x=frame["x"] + 500)
+    both = pd.concat([frame.assign(was="p"), other.assign(was="t")]).sort_values("when")
+    assert sorted(read_history(both).tags) == ["P1.p", "P1.t", "P2.p", "P2.t"]
+
+
+def test_shifts_and_times_of_day_are_no_keys():
+    times = pd.date_range(START, periods=90, freq="8h")
+    late = pd.to_timedelta(RANDOM.integers(90, size=90), "min")
+    shifts = pd.DataFrame({"time": times + late, "ash": RANDOM.normal(size=90), "shift": list("ABC") * 30})
+    assert list(read_history(shifts).tags) == ["ash", "shift"]
+    daily = pd.DataFrame({"time": times, "sun": times.hour * 10.5, "clock": times.strftime("%H:%M")})
+    assert list(read_history(daily).tags) == ["sun", "clock"]
