@@ -22,7 +22,7 @@ def _early(runs: Sequence[History], heading: str) -> Floats:
     tags = [run.tags[heading] for run in runs]
     time, value = np.concatenate([tag.time for tag in tags]), np.concatenate([tag.value for tag in tags])
     time, value = time[np.isfinite(value)], value[np.isfinite(value)]
-    return value[time <= np.quantile(time, TRAINING_SHARE)] if len(time) else value
+    return np.asarray(value[time <= np.quantile(time, TRAINING_SHARE)] if len(time) else value)
 
 
 def varies_early(runs: Sequence[History], heading: str) -> bool:

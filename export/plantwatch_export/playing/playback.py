@@ -133,7 +133,7 @@ class Playback:
         tasks = Tasks()
         tasks.bundle(model)  # a wrong model is reported before a long read
         runs = {run or ONLY_RUN: each for run, each in self._read(history, run_column).items()}
-        runs = dict(zip(_asset_names(list(runs)), runs.values(), strict=True))
+        runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
         results = self._lab_reader(lab).for_model(model, tasks, runs)
         names = {each.signal for each in results}
         return [(bare_plan(model, tasks, asset, run, names), run) for asset, run in runs.items()], results
@@ -148,7 +148,7 @@ class Playback:
 
         owners = {asset: owner for owner in zip(setup.blocks, setup.places, strict=True) for asset in owner[0].names}
         if len(owners) == 1 and not owners.keys() & runs.keys():  # recordings of the one asset
-            runs = dict(zip(_asset_names(list(runs)), runs.values(), strict=True))
+            runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
             owners = dict.fromkeys(runs, *owners.values())
         played = [asset for asset in runs if asset in owners]
         if not played:
@@ -194,7 +194,7 @@ def asset_name(run: str) -> str:
     return run.translate(str.maketrans("/+#", "___"))
 
 
-def _asset_names(runs: list[str]) -> list[str]:
+def asset_names(runs: list[str]) -> list[str]:
     names = list(map(asset_name, runs))
     for name in names:
         check_name(name)

@@ -17,7 +17,7 @@ from plantwatch_export.fitting.labs import read_lab
 from plantwatch_export.history import History, Source, read_runs
 from plantwatch_export.learners.base import Reader
 from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds, align
-from plantwatch_export.playing.playback import Histories
+from plantwatch_export.playing.playback import Histories, asset_names
 from plantwatch_export.recipes.recipe import Recipe
 
 MOST_VALUES = 10**9  # ticks x signals; training takes about 40 bytes for each
@@ -91,10 +91,9 @@ def _read_runs(recipe: Recipe, history: Histories | None) -> Iterator[dict[str, 
         history = {name: files(each) for name, each in named.items()} if isinstance(named, dict) else files(named)
     sources = history if isinstance(history, Mapping) else {"": history}
     for machine, source in sources.items():
-        yield {
-            " ".join(filter(None, [machine, run])) or ONLY_RUN: each
-            for run, each in read_runs(source, recipe.run_column, recipe).items()
-        }
+        runs = read_runs(source, recipe.run_column, recipe)
+        names = [" ".join(filter(None, [machine, run])) or ONLY_RUN for run in runs]
+        yield dict(zip(asset_names(names), runs.values(), strict=True))  # as replay names them
 
 
 def _choose_inputs(learner: Reader[Any], runs: Mapping[str, History]) -> tuple[str, ...]:

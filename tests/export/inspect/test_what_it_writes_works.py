@@ -33,6 +33,7 @@ HISTORIES = {
     "three lab results": PLANT.assign(ash=PLANT["temp"][::250]),
     "two runs": pd.concat([PLANT.assign(pump=name, mode=MODES) for name in ("P1", "P2")]),
     "a run for each label": pd.concat([PLANT.assign(run=name, fault=name) for name in "abcd"]),
+    "marks in names": pd.concat([PLANT.assign(asset=name, **{r"\\PI\T#1/a": STEP % 7}) for name in ("a/P#1", "P2")]),
     "weekly": PLANT.assign(time=pd.date_range("2010-01-01", periods=ROWS, freq="7D")),
     "long": PLANT.melt("time", var_name="point", value_name="x"),
     "short": PLANT[:25],
