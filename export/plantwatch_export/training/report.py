@@ -18,6 +18,7 @@ from plantwatch.values.times import format_duration
 from plantwatch_export.report.blocks import COLOURS, Plot, Section, Table, number, percent
 from plantwatch_export.terminal import counted
 from plantwatch_export.training import sections
+from plantwatch_export.training.correlations import correlations
 from plantwatch_export.training.exported import Exported
 from plantwatch_export.training.learnt import Learnt
 
@@ -50,6 +51,7 @@ def render(trained: Learnt, title: str) -> str:
         *trained.judgement.sections,
         availability,
         sections.inputs(trained),
+        *correlations(trained.contest),
         sections.split(trained),
         sections.fitting(trained),
     ]
