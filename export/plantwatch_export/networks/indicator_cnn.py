@@ -7,7 +7,10 @@ from plantwatch_export.recipes.recipe import Share
 
 
 class IndicatorCnn(Network):
-    """Three stages of convolution and max-pooling, then two dense layers. The window's steps are its channels."""
+    """Three stages of convolution and max-pooling, then two dense layers. The window's steps are its channels.
+
+    Dropout follows every layer but the last.
+    """
 
     class Options(Network.Options):
         channels: Width = 16  # of the first stage; each later one doubles them
@@ -22,6 +25,7 @@ class IndicatorCnn(Network):
             self.stack.extend(
                 [nn.Conv1d(channels, wider, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2, padding=length % 2)]
             )
+            self.stack.append(nn.Dropout(options.dropout))
             channels, length = wider, (length + 1) // 2
         self.stack.extend([nn.Flatten(), nn.Linear(channels * length, options.width), nn.ReLU()])
         self.stack.extend([nn.Dropout(options.dropout), nn.Linear(options.width, shape.outputs)])

@@ -15,6 +15,7 @@ from plantwatch.engine.stage import Stage
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.label.aftermath import Aftermath
+from plantwatch.monitors.stages.label.all_normal import ANSWERS, AllNormal, answers_of
 from plantwatch.monitors.stages.label.drivers import Drivers
 from plantwatch.monitors.stages.label.envelope import Envelopes
 from plantwatch.monitors.stages.label.guard import NormalGuard
@@ -41,6 +42,7 @@ class Details(msgspec.Struct, frozen=True):
     heads: tuple[Head, ...] = ()
     scores: ScoreKind = "probabilities"  # what the graph gives for each label
     label_output: str | None = None  # the output that holds the number of a wrapped model's own label
+    all_normal: str | None = None  # the name of an output that says whether every head shows a normal label
 
 
 class Parameters(Settings, frozen=True, kw_only=True):
@@ -85,6 +87,9 @@ class Classify(ModelTask):
             fields.append(Field(scores, keys=head.labels, metric=monitor.probabilities))
             if head.envelope:
                 fields.append(Field(names.drivers, labels=signals, metric=False))
+        self.all_normal = details.all_normal
+        if self.all_normal:
+            fields.append(Field(self.all_normal, labels=ANSWERS))
         self.fields = fields
 
     @classmethod
@@ -99,6 +104,9 @@ class Classify(ModelTask):
 
         heads = range(len(task.heads))
         labellers = [stage for head in heads for stage in _label_stages(batch, head, partial(ask, head))]
+        if task.all_normal:
+            answers = [_answers(batch, head) for head in heads]
+            labellers.append(AllNormal(task.all_normal, task.names, answers))
         if task.own_label:
             predict = Predict(models, ["scores", LABEL_NOTE])
             scores = OwnScores(margins=task.margins)
@@ -124,6 +132,10 @@ class Classify(ModelTask):
             if output[0].size == count:
                 return name
         raise UserError(f"has {count} labels, but no output of that size; wrap it with a label for each class")
+
+
+def _answers(batch: Batch[Classify], head: int) -> NDArray[np.intp]:
+    return batch.each(lambda task: answers_of(task.heads[head]), np.intp)
 
 
 def _label_stages(batch: Batch[Classify], head: int, ask: Ask) -> list[Stage]:

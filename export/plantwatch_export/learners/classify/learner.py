@@ -79,6 +79,8 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
                     values[truth.codes == code, head] = taught.index(name)
                 else:
                     data.notices.append(f'"{name}" is never in the training part, so it is neither learnt nor scored')
+            if self.recipe.all_normal and not normal_among(taught, self.recipe.normal):
+                raise UserError(f'all_normal: "{self.recipe.heads[head]}" has no normal label; list one in "normal"')
             classes.append(tuple(taught))
         return Targets(self.recipe.heads, values, tuple(classes))
 
@@ -135,5 +137,5 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
             if absent := [label for label in each.head.labels if label not in scored]:
                 warnings.append(f"No unseen window has {', '.join(absent)}, so nothing is known of how that is found.")
         sections = [*judgement.sections, *([compare(contest, recipe.rival_noise)] if recipe.rivals else [])]
-        details = msgspec.to_builtins(Details(tuple(heads)))
+        details = msgspec.to_builtins(Details(tuple(heads), all_normal=recipe.all_normal))
         return replace(judgement, details=details, warnings=warnings, sections=sections, troubles=troubles)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from plantwatch.monitors.stages.label.head import HeadNames
 from plantwatch.monitors.tasks.classify import MAX_HOLD
 from plantwatch.values.errors import UserError
 from plantwatch_export.recipes.recipe import Count, LearningRate, Recipe, Share, WeightDecay
@@ -17,6 +18,7 @@ class ClassifyRecipe(Recipe, frozen=True, kw_only=True):
     labels: Path | None = None  # a file of intervals, in place of the history's columns
     otherwise: str | None = None  # the label outside those intervals
     normal: list[str] | None = None
+    all_normal: Annotated[str, Meta(min_length=1)] | None = None  # names an output: is every head's label normal?
     hold: Annotated[float, Meta(ge=0, le=MAX_HOLD)] | None = None
     false_alarms: Annotated[float, Meta(ge=0, le=1e6)] | None = None  # a day
     unknown: bool = True
@@ -32,6 +34,10 @@ class ClassifyRecipe(Recipe, frozen=True, kw_only=True):
         super().__post_init__()
         if len(set(self.heads)) < len(self.heads):
             raise UserError("target: a column is listed twice")
+        for head in self.heads:
+            names = HeadNames(head, alone=len(self.heads) == 1)
+            if self.all_normal in (names.label, names.confidence, names.probabilities, names.drivers):
+                raise UserError(f'all_normal: "{self.all_normal}" is an output already; choose another name')
 
     @property
     def budget(self) -> float:

@@ -9,4 +9,6 @@ A head's stages run in this order. Only `steadying` is needed; the others each n
     aftermath   where labels look alike, earlier evidence counts for more
     steadying   the published label and its confidence
     drivers     the signals behind its latest change
+
+After all the heads, `all_normal` may sum them up as yes or no.
 """
