@@ -64,6 +64,19 @@ def test_the_contest_the_screening_and_the_report(trained):
     assert result.bundle.manifest.details["correction"]["max_age"] == 22 * HOUR
 
 
+def test_only_steady_samples_are_fitted_to_and_the_largest_error_is_told():
+    history, _, _ = plant(0, hours=600)
+    history["y"] = 5 + history.a.clip(-3, 3)
+    history.loc[590, "y"] += 2
+    result = fit(history, network="ridge", steady={"upset": 1})
+    swing, contest = history.upset.diff().abs().to_numpy(), result.contest
+    assert 0.95 < swing[contest.train.ticks].max() <= 1 < swing[contest.test.ticks].max()
+    assert any(each.startswith("steady: ") for each in contest.data.notices)
+    assert result.judgement.scores["largest_error"] == pytest.approx(2, abs=0.1)
+    assert result.judgement.scores["largest_relative_error"] == pytest.approx(2 / history.y[590], rel=0.05)
+    assert "largest error" in result.judgement.figures
+
+
 def test_replay_follows_a_new_drift_and_its_intervals_cover(trained):
     history, lab, truth = plant(1, drift=2)
     got = replay_frame(trained[1], history, lab=lab).results.assign(truth=truth).dropna(subset="y")
@@ -149,6 +162,8 @@ def test_an_interval_holds_however_few_errors_it_rests_on(samples):
         (lambda lab: lab.drop(columns="reported_time"), {}, "lab_delay"),
         (lambda lab: lab.assign(sample_time=lab.sample_time - pd.Timedelta(days=900)), {}, "falls within the history"),
         (lambda lab: lab, {"screen": {"upset": {"above": 50}}}, "no sample is left"),
+        (lambda lab: lab, {"steady": {"upset": 0}}, "steady: no sample is left"),
+        (lambda lab: lab, {"steady": {"upset": 1}, "window": 1}, "shows no movement"),
         (lambda lab: None, {}, 'the history has no "y"'),
     ],
 )

@@ -18,7 +18,6 @@ from plantwatch_export.fitting.contest import Contest, Entry, finalists
 from plantwatch_export.fitting.dataset import Dataset, Part
 from plantwatch_export.fitting.examples import Examples, Targets
 from plantwatch_export.fitting.model import Model, Scaling
-from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.base import Judgement, Learner
 from plantwatch_export.learners.soft_sensor.blend import Estimate, blend, weigh
 from plantwatch_export.learners.soft_sensor.calibration import (
@@ -33,6 +32,7 @@ from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
 from plantwatch_export.learners.soft_sensor.report import judge_estimates, publish
 from plantwatch_export.learners.soft_sensor.samples import find_slips, read_samples
 from plantwatch_export.learners.soft_sensor.scaling import WithinReach
+from plantwatch_export.learners.soft_sensor.screen import Screen
 from plantwatch_export.networks.naive import Constant
 
 
@@ -57,7 +57,7 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         return [self.recipe.target]
 
     def extra_signals(self) -> Sequence[str]:
-        return list(self.recipe.screen)
+        return [*self.recipe.screen, *self.recipe.steady]
 
     def labelled(self, data: Dataset) -> NDArray[np.bool_]:
         self._samples = read_samples(self.recipe, data)
@@ -80,22 +80,12 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         seen = np.flatnonzero(np.isfinite(values) & np.isin(part, [Part.TRAIN, Part.VALIDATION]))
         self._limits = self._find_limits(seen, values[seen]) if self._samples.results and len(seen) else None
 
-        self._upset = np.zeros(len(data), bool)
-        for name, bounds in self.recipe.screen.items():
-            if bounds.above is not None:
-                self._upset |= data.column(name) <= bounds.above
-            if bounds.below is not None:
-                self._upset |= data.column(name) >= bounds.below
-        if self.recipe.screen:
-            known = np.flatnonzero(np.isfinite(values))
-            out = self._screened(known, self.recipe.window).sum()
-            if out == len(known):
-                raise UserError('screen: no sample is left; "above" and "below" say where a signal must stay')
-            data.notices.append(f"screen: {out} of {len(known)} samples break a limit, and are not fitted to")
+        self._screen = Screen(self.recipe, data)
+        data.notices.extend(self._screen.notices(np.flatnonzero(np.isfinite(values)), self.recipe.window))
         return Targets((self.recipe.target,), values[:, None])
 
     def training_examples(self, train: Examples) -> Examples:
-        return train[~self._screened(train.ticks, train.window)] if self.recipe.screen else train
+        return train[self._screen.passes(train.ticks, train.window)]
 
     def scaling(self, train: Examples, network: str) -> Scaling:
         return WithinReach(train)
@@ -140,9 +130,6 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
 
     def graph(self, model: Model, train: Examples) -> nn.Module:
         return Estimate(model)
-
-    def _screened(self, ticks: NDArray[np.int64], window: int) -> NDArray[np.bool_]:
-        return any_within(self._upset, 1 - window, 0)[ticks]
 
     def _errors(self, model: Model, examples: Examples) -> list[Errors]:
         """Run by run."""

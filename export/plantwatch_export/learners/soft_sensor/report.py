@@ -68,10 +68,12 @@ def judge_estimates(
     summary = f"On {len(actual):,} unseen samples, {name} is off by {number(scores['rmse'], unit)} (RMSE)"
     figures = {
         "RMSE": number(scores["rmse"], unit),
+        "largest error": number(scores["largest_error"], unit),
         f"inside the {percent(details.coverage)} interval": percent(covered),
     }
     if scores["relative_error"] is not None:
         figures["mean relative error"] = percent(scores["relative_error"])
+        figures["largest relative error"] = percent(scores["largest_relative_error"])
     time, interval = contest.data.time[contest.test.ticks], (own["_low"], own["_high"])
     caption = f"What would have been published at each sample time. The interval is about ± {number(width, unit)}."
     sections = [Section("Estimates", [predicted_against_actual(name, unit, time, actual, own[""], interval, caption)])]
@@ -117,22 +119,26 @@ def _blend_section(winner: Entry) -> list[Section]:
 
 def _scores(actual: Floats, estimate: Floats) -> dict[str, Any]:
     miss = np.abs(estimate - actual)
-    relative = float(np.mean(miss / actual)) if (actual > 0).all() else None
-    return {"rmse": float(np.sqrt(np.mean(miss**2))), "mae": float(miss.mean()), "relative_error": relative}
+    positive = (actual > 0).all()
+    return {
+        "rmse": float(np.sqrt(np.mean(miss**2))),
+        "mae": float(miss.mean()),
+        "largest_error": float(miss.max(initial=0)),
+        "relative_error": float(np.mean(miss / actual)) if positive else None,
+        "largest_relative_error": float(np.max(miss / actual, initial=0)) if positive else None,
+    }
+
+
+def _error_cells(scores: Mapping[str, Any]) -> list[str | float | None]:
+    shares = [scores["relative_error"], scores["largest_relative_error"]]
+    relative = [None if share is None else percent(share) for share in shares]
+    return [scores["rmse"], scores["mae"], scores["largest_error"], *relative]
 
 
 def _correction_section(rows: Mapping[str, Mapping[str, Any]], correction: Correction, unit: str | None) -> Section:
     table = Table(
-        ["Estimate", "RMSE", "Mean error", "Mean relative error"],
-        [
-            [
-                name,
-                each["rmse"],
-                each["mae"],
-                None if each["relative_error"] is None else percent(each["relative_error"]),
-            ]
-            for name, each in rows.items()
-        ],
+        ["Estimate", "RMSE", "Mean error", "Largest error", "Mean relative error", "Largest relative error"],
+        [[name, *_error_cells(each)] for name, each in rows.items()],
         "On the test part, each network with its own correction, and each result used from when it was reported.",
         highlight=0,
     )
