@@ -88,7 +88,9 @@ class TICC(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if clusters is None:
             self.elbow_ = self.squared_errors(raw)
             clusters = elbow(self.elbow_)
-        kmeans, start = self._stretches(series, clusters).starts(self.sparsity)
+        stretches = self._stretches(series, clusters)
+        kmeans, start = stretches.starts(self.sparsity)
+        self._kmeans = stretches.fit_kmeans()
 
         fit = Fit(windows, start[self.window // 2 :][: windows.count], self.sparsity, self._switch_cost)
         fit.run(self.max_iter - 1)
@@ -117,6 +119,13 @@ class TICC(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         windows = Windows(series, self.window)
         costs = np.array([windows.costs(each) for each in map(Gaussian, self.means_, self.precisions_, self._logdets)])
         return label_rows(viterbi(costs, windows.whole, self._switch_cost)[0], series, self.window)
+
+    def predict_kmeans(self, X: ArrayLike) -> Labels:
+        """Label another series as `kmeans_labels_` does the fitted one, to compare with `predict`."""
+        check_is_fitted(self)
+        series = self.standardise(X)
+        labels = self._stretches(series, self._kmeans.n_clusters).label_by(self._kmeans)
+        return np.where(np.isfinite(series).all(axis=1), labels, -1)
 
     def standardise(self, X: ArrayLike) -> Floats:
         """Return the series on the scale of `means_` and `precisions_`."""

@@ -51,11 +51,22 @@ class Stretches:
         logarithms = (axes * np.log(variances)[:, None]) @ axes.swapaxes(1, 2)
         rows, columns = np.tril_indices(pairs.shape[2])
         shapes = logarithms[:, rows, columns] * np.where(rows == columns, 0.5, np.sqrt(0.5))
-        slopes = -2 * centred[:, : centred.shape[1] // 2].mean(axis=1)  # from the first half to the second
-        views = np.hstack([self._means, slopes]), shapes, np.hstack([shapes, 2 * self._means])
+        views = self._means_and_slopes(), shapes, np.hstack([shapes, 2 * self._means])
         found = [self._kmeans(view, self._clusters).labels_.astype(np.intp) for view in views]
         best = min(found, key=lambda labels: self._try(labels, floored))
         return np.repeat(found[0], self._nearest), np.repeat(best, self._nearest)
+
+    def fit_kmeans(self) -> KMeans:
+        """Return k-means on means and slopes, as `starts` fits it."""
+        return self._kmeans(self._means_and_slopes(), self._clusters)
+
+    def label_by(self, kmeans: KMeans) -> Labels:
+        """Return a label for every row, from what `fit_kmeans` gave on any series."""
+        return np.repeat(kmeans.predict(self._means_and_slopes()).astype(np.intp), self._nearest)
+
+    def _means_and_slopes(self) -> Floats:
+        first_half = self._values[:, : self._values.shape[1] // 2].mean(axis=1)
+        return np.hstack([self._means, 2 * (self._means - first_half)])  # from the first half to the second
 
     def _try(self, labels: Labels, covariances: Floats) -> float:
         """Return the cost after a few rounds of TICC in miniature, on whole stretches and with a window of two."""

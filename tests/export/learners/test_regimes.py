@@ -68,6 +68,32 @@ def test_the_report_tells_of_the_regimes(model):
     assert "&lt;b&gt;" in page
 
 
+def own_scores(trained):
+    (table,) = next(each for each in trained.judgement.sections if each.title == "Against your own labels").blocks
+    assert table.headings[2:] == ["k-means", "TICC", "multiscale_cnn"]
+    return {name: [float(share.rstrip("%")) for share in shares] for name, _, *shares in table.rows}
+
+
+def test_own_labels_score_the_three_methods_and_teach_nothing():
+    frame = history(0)
+    plain, scored = fit(frame, epochs=4), fit(frame, epochs=4, target="regime")
+    assert scored.bundle.weights == plain.bundle.weights
+    scores = own_scores(scored)
+    assert set(NAMES) < set(scores)
+    assert min(*scores["All labelled windows"], *scores["Those in the test part"]) > 60
+    assert scores["All labelled windows"][1] > 90
+
+
+def test_own_labels_may_be_a_few_coarse_intervals(tmp_path):
+    frame = history(0)
+    on = frame.regime.isin(["warming", "running"])
+    stays = frame.assign(on=on).groupby((on != on.shift()).cumsum())
+    table = pd.DataFrame({"start": stays.time.min(), "end": stays.time.max(), "label": stays.on.first()})
+    table.replace({"label": {True: "on", False: "off"}})[-4:].to_csv(tmp_path / "log.csv", index=False)
+    scores = own_scores(fit(frame, epochs=4, labels=str(tmp_path / "log.csv")))
+    assert min(*scores["on"], *scores["off"]) > 85
+
+
 def test_a_refit_keeps_the_previous_names_over_the_recipes(model, tmp_path):
     fit(history(4), tmp_path / "next.onnx", previous=str(model), names=NAMES[::-1])
     unseen = history(2, 24)
@@ -94,7 +120,9 @@ def test_without_names_the_elbow_chooses_and_regimes_rise_in_order():
         ({"names": ["on", "unknown"]}, "is taken"),
         ({"names": NAMES, "clusters": 2}, "4 are given, but 2 regimes were found"),
         ({"clusters": 1}, 'task = "health"'),
-        ({"target": "regime"}, "without labels"),
+        ({"normal": ["running"]}, "without labels"),
+        ({"target": "absent"}, "target.*absent"),
+        ({"otherwise": "running"}, "name that file"),
         ({"previous": "absent.onnx"}, "previous.*absent.onnx"),
         ({"previous": str(SHIPPED)}, "another period"),
         ({"switch_cost": 1e11, "clusters": 3}, "looks like one regime"),

@@ -32,6 +32,7 @@ def test_the_pumps_ramps_are_found():
     model = TICC().fit(frame[list(pump.UNITS)])
     assert model.n_clusters_ == 4
     assert accuracy(frame.regime, model.labels_) > 0.95 > accuracy(frame.regime, model.kmeans_labels_)
+    assert np.array_equal(model.predict_kmeans(frame[list(pump.UNITS)]), model.kmeans_labels_)
 
 
 @pytest.mark.parametrize("window", [1, 10, 41])

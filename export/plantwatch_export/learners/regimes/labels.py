@@ -14,7 +14,7 @@ from plantwatch_export.ticc import TICC
 @dataclass(frozen=True)
 class Found:
     labels: NDArray[np.intp]  # [ticks], numbered from the lowest readings to the highest; -1 for none
-    kmeans: NDArray[np.intp]  # [ticks], of the training part only
+    kmeans: NDArray[np.intp]  # [ticks], in k-means' own numbers
     elbow: NDArray[np.float64]  # k-means' squared errors for 1, 2, ... clusters
 
 
@@ -43,6 +43,6 @@ def find_regimes(ticc: TICC, data: Dataset, part: NDArray[np.int8]) -> Found:
     if not ticc.converged_:
         data.notices.append(f"the regimes' borders were still moving after {ticc.n_iter_} rounds")
     rank = np.append(np.argsort(np.argsort(ticc.means_.mean(axis=(1, 2)))), -1)
-    kmeans = np.pad(ticc.kmeans_labels_, (0, len(series) - len(training)), constant_values=-1)
+    kmeans = ticc.predict_kmeans(series)
     elbow = ticc.squared_errors(training) if ticc.n_clusters else ticc.elbow_
     return Found(rank[ticc.predict(series)[is_tick]], kmeans[is_tick], elbow)

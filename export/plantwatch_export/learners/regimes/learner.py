@@ -19,6 +19,7 @@ from plantwatch_export.learners.classify.learner import ClassifyLearner
 from plantwatch_export.learners.regimes.bands import lacking_bands, learning_task, learnt_bands
 from plantwatch_export.learners.regimes.labels import Found, find_regimes
 from plantwatch_export.learners.regimes.names import load_previous, name_regimes
+from plantwatch_export.learners.regimes.own_labels import against_own_labels, read_own_labels
 from plantwatch_export.learners.regimes.recipe import RegimesRecipe
 from plantwatch_export.learners.regimes.report import Story
 from plantwatch_export.ticc import TICC
@@ -34,12 +35,14 @@ class RegimesLearner(ClassifyLearner):
     named_only = ("lstm", "gru")
     recipe: RegimesRecipe
     _found: Found
+    _own: Labelling | None
     _units: dict[str, str | None]
 
     def target_columns(self) -> Sequence[str]:
-        return ()
+        return [str(self.recipe.target)] if self.recipe.target else []
 
     def labelled(self, data: Dataset) -> NDArray[np.bool_]:
+        self._own = read_own_labels(self.recipe, data)
         return np.ones(len(data), bool)
 
     def run_classes(self, data: Dataset) -> Sequence[Hashable]:
@@ -102,4 +105,11 @@ class RegimesLearner(ClassifyLearner):
         published, bands = played.values["label"], learnt_bands(task, played)
         story = Story(contest, self._found, self._truth[0].names, everything, published, bands)
         told = story.retell(replace(judgement, details={**judgement.details, "bands": bands}))
+        if self._own:
+            ticks, found = everything.ticks, self._found
+            named = np.where(published < len(contest.manifest.labels), published, -1)  # `unknown` is no regime
+            clusters = {"k-means": found.kmeans[ticks], "TICC": found.labels[ticks], contest.winner.network: named}
+            unseen = np.isin(ticks, contest.test.ticks) & contest.tested
+            first, *rest = told.sections
+            told = replace(told, sections=[first, against_own_labels(self._own, ticks, unseen, clusters), *rest])
         return replace(told, warnings=[*told.warnings, *lacking_bands(contest.data.runs, task.regimes, bands)])

@@ -21,6 +21,7 @@ class RegimesRecipe(ClassifyRecipe, frozen=True, kw_only=True):
     offsets: Share = 0.4
     faults: bool = True
 
+    target: str | list[str] = ""  # the user's own labels, which are scored against and never learnt
     window: Window = 180
     network: str | list[str] = "multiscale_cnn"
     unknown: bool = False  # a hot bearing is still a running pump; the bands tell the rest
@@ -31,14 +32,14 @@ class RegimesRecipe(ClassifyRecipe, frozen=True, kw_only=True):
         super().__post_init__()
         if self.clusters == 1:
             raise UserError('clusters: one regime needs no label; to watch such a machine, use task = "health"')
-        given = {
-            "target": self.target != "label",
-            "labels": self.labels,
-            "otherwise": self.otherwise,
-            "normal": self.normal,
-        }
-        for key, value in given.items():
-            if value:
+        if not isinstance(self.target, str):
+            raise UserError("target: name one column of your own labels, which the regimes are scored against")
+        for key in ("normal", "all_normal"):
+            if getattr(self, key):
                 raise UserError(f'"{key}" belongs to task = "classify"; regimes are found without labels')
         with at("names"):
             check_names(self.names)
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        return ("label",)

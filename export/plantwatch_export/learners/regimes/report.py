@@ -143,7 +143,7 @@ class Story:
             )
             panes[-1].set_xlabel(x_label)
 
-        caption = "The mean of the standardised signals. K-means, on means and slopes, labels the training part only."
+        caption = "The mean of the standardised signals. K-means works on their means and slopes."
         return Section("The history by regime", [Plot(draw, caption, 5.5)])
 
     def _elbow(self) -> Section:
