@@ -33,7 +33,7 @@ class Deviation(Stage):
         self.meaning = meaning
         self._period, self._window, self._normal = period, window, normal
         self._span = window // 6 | 1  # the newest rows, whose median is judged
-        self._given_any = np.isfinite(normal.given).any((1, 2, 3))
+        self._given_any = np.isfinite(normal.given).max((1, 2, 3))
         self._blank = bands.empty(1, *normal.given.shape[1:3])
 
     def initial_state(self, assets: int) -> State:
@@ -110,7 +110,7 @@ class Deviation(Stage):
 
     def _has_bands(self, sums: State) -> Flags:
         """`[assets]`: for any regime."""
-        found: Flags = self._given_any | (sums["count"] >= self._window).any((1, 2))
+        found: Flags = self._given_any | (sums["count"].max((1, 2)) >= self._window)
         return found
 
     def _scores(self, block: Block, sums: State, where: Flags, regime: Indexes) -> Floats:
