@@ -41,6 +41,7 @@ class Deviation(Stage):
             "regime": np.full(assets, -1),
             "since": np.zeros(assets, np.int64),  # when the regime began
             "standing": np.zeros(assets),  # the latest deviation in a settled regime
+            "stood_in": np.full(assets, np.nan),  # that regime
             "baseline": self._normal.baseline.copy(),  # the period that the sums belong to
             **bands.empty(*self._normal.given.shape[:3]),
         }
@@ -65,8 +66,11 @@ class Deviation(Stage):
         # A fault may itself unsettle the regime. A deviation that stood then stays, as far as no regime explains it.
         standing = held(deviation, ~known, state["standing"])
         holding = ~known & ~learning & block.usable & (standing > 1)
+        stood_in = held(regime.astype(float), ~known, state["stood_in"])
         if holding.any():
             scores[holding] = self._least_scores(block, sums, holding)
+            same = holding & (regime == stood_in)  # as after a gap in the data, when no other regime is in question
+            scores[same] = self._scores(block, sums, same, regime[same])
             deviation[holding] = np.minimum(np.abs(scores[holding]).max(1), standing[holding])
 
         shown = ~np.isnan(deviation)
@@ -79,7 +83,8 @@ class Deviation(Stage):
         }
         blind = learning | (status == NONE) | ~self._has_bands(sums)
         reason = blind * Reason.NO_BASELINE
-        return Outcome(values, reason=reason, state={**latest, **learnt, "standing": standing[-1]})
+        stood = {"standing": standing[-1], "stood_in": stood_in[-1]}
+        return Outcome(values, reason=reason, state={**latest, **learnt, **stood})
 
     def knows_more(self, state: State, than: State) -> Flags:
         """A baseline may lie before the daemon's time. `state` is of the present baselines."""

@@ -73,6 +73,12 @@ def test_a_deviation_holds_while_the_fault_unsettles_the_regime():
     assert values["deviation"][-1, 0] < 1
 
 
+def test_no_other_regime_explains_a_deviation_away_while_its_own_settles_again():
+    task = task_of({"old": OLD | {"off": [(-2, 2), (18, 22)]}})
+    values = play(task, ["old"], [(10, 1, 20), (1, -1, 20), (3, 1, 20)])
+    assert (values["bands"][-1, 0], values["deviation"][-1, 0]) == ("settling", pytest.approx(7))
+
+
 def test_a_machine_that_cannot_alarm_is_not_good():
     task = task_of(baselines=[period(25, 100, assets=["learning"])])
     reasons = play(task, ["old", "new", "learning"], NEW)["reason"]
