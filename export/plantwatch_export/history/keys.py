@@ -110,6 +110,8 @@ class Keys:
         """Columns of names or whole numbers that repeat. A measurement or a time of day is none."""
         for heading in self._headings:
             cells = self._table.columns[heading]
+            if cells.null_count * 2 > len(cells):  # a note, or a label that is written only when it changes
+                continue
             texts = [text.strip() for text in sample(cells, 30).cast(pa.string()).to_pylist()]
             words = sum(bool(_WHOLE.fullmatch(text)) for text in texts) * 2 < len(texts)
             named = Candidate(heading, self._series, words).named
