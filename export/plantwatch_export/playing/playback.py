@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from plantwatch.config.assets import Assets, check_name
 from plantwatch.config.plan import Plan
 from plantwatch.config.tasks import Tasks
+from plantwatch.engine.align import Rows
 from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.results import Results
@@ -172,6 +173,7 @@ class Playback:
 
 def _cut(results: Results, ticks: slice) -> Results:
     firing = results.firing and results.firing._replace(fired=results.firing.fired[ticks])
+    rows = results.inputs
     return replace_field(
         results,
         times=results.times[ticks],
@@ -179,7 +181,7 @@ def _cut(results: Results, ticks: slice) -> Results:
         progress=results.progress[ticks],
         values={name: each[ticks] for name, each in results.values.items()},
         firing=firing,
-        inputs=results.inputs and results.inputs._make(each[ticks] for each in results.inputs),
+        inputs=rows and Rows(rows.times[ticks], rows.values[ticks], rows.verdicts[ticks]),
     )
 
 

@@ -160,3 +160,13 @@ def test_the_shipped_model_keeps_the_regime_under_faults_and_names_the_signal():
     assert (found.reason[910], found.signal[910]) == ("bad_input", "winding_v")
     assert (found.furthest[2390], found.direction[2390], found.deviation[2390] > 3) == ("bearing_2", "high", True)
     assert set(found.label[2415:]) == {"cooling"}
+
+
+def test_one_steady_state_gets_no_green_verdict():
+    """Its first hour is the warming up, and all the rest is one regime."""
+    rows = np.random.default_rng(0).normal(size=(1500, len(SIGNALS)))
+    rows[:120] -= 8
+    frame = pd.DataFrame(rows, columns=SIGNALS).assign(time=pd.date_range("2026-01-01", periods=1500, freq="30s"))
+    verdict = fit(frame, clusters=2, epochs=2).verdict
+    assert not verdict.sound
+    assert "constant" in str(verdict)
