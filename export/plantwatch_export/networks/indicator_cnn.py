@@ -15,7 +15,7 @@ class IndicatorCnn(Network):
     class Options(Network.Options):
         channels: Width = 16  # of the first stage; each later one doubles them
         width: Width = 64
-        dropout: Share = 0.1
+        dropout: Share = 0.02  # it acts four times over
 
     def __init__(self, shape: Shape, options: Options) -> None:
         super().__init__(shape, options)
