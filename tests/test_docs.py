@@ -193,7 +193,7 @@ REFERENCES = {
     "sparkplug": lambda: (links("sparkplug"), [Signal, *links("mqtt")]),
     "opcua": lambda: (links("opcua"), named(".connectors.source", "SourceSettings")),
     "lab": lambda: (links("lab"), [Signal, *links("mqtt")]),
-    "heat-exchanger": lambda: (named(".monitors.calculators.heat_exchanger", "Parameters", "Fluid", "Clean"), []),
+    "heat-exchanger": lambda: (named(".monitors.calculators.exchanger.task", "Parameters", "Fluid", "Clean"), []),
     "cooling-water": lambda: (named(".monitors.calculators.cooling_water", "Parameters"), []),
     "history": lambda: ([ReadOptions, TagProfile], [recipe("soft_sensor"), Signal]),
     "recipe": lambda: (named("_export.recipes.recipe", "Recipe", "Split", "Select", "LeaveOut"), [ReadOptions]),

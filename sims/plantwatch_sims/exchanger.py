@@ -7,7 +7,7 @@ shared out as the calculator assumes by default, they vary with temperature, and
 import numpy as np
 import pandas as pd
 
-from plantwatch.monitors.calculators.heat_transfer import water_cp
+from plantwatch.monitors.calculators.exchanger.heat_transfer import water_cp
 from plantwatch_sims.noise import wander
 
 UNITS = dict.fromkeys(["hot_in", "hot_out", "cold_in", "cold_out"], "degC") | {"hot_flow": "kg/s", "cold_flow": "kg/s"}

@@ -16,11 +16,13 @@ class Reason(IntEnum):
     GOOD = 0
     # uncertain
     LAB_OVERDUE = 10
+    NOT_LEARNT = 15
     LATE = 20
     OUT_OF_TRAINING_RANGE = 30
     UNCERTAIN_INPUT = 40
     FILLED = 50
     STUCK = 55
+    SUDDEN_LOSS = 58
     SUSPECT_SENSOR = 60
     NO_BASELINE = 70
     # bad

@@ -33,6 +33,10 @@ WORDS = {
         "A failed transmitter for {signal} would explain this.",
         "Compare it with a second reading.",
     ),
+    Reason.SUDDEN_LOSS: (
+        "Heat transfer fell too fast for fouling, which is estimated from before.",
+        "Check for an open bypass, a blockage or a failed sensor.",
+    ),
     Reason.STUCK: (
         "The reading of {signal} has kept one value for far longer than it ever did.",
         "Check for a stuck transmitter or a held tag. If this is normal, set its frozen_after.",
@@ -44,6 +48,10 @@ WORDS = {
         "Check its unit and transmitter; retrain if this is normal running.",
     ),
     Reason.LATE: ("Samples of {signal} keep missing their ticks.", "Run plantwatch check --connect for advice."),
+    Reason.NOT_LEARNT: (
+        "Fouling is not yet known at these flows and temperatures.",
+        "It clears once the clean period and some changes of load were seen; plantwatch seed gives it those.",
+    ),
     Reason.LAB_OVERDUE: ("The lab result for {signal} is overdue.", "Enter one with plantwatch lab add."),
 }
 

@@ -4,5 +4,5 @@ CALCULATORS = {
     "calendar": "plantwatch.monitors.calculators.calendar:Calendar",
     "carbon_loss": "plantwatch.monitors.calculators.carbon_loss:CarbonLoss",
     "cooling_water": "plantwatch.monitors.calculators.cooling_water:CoolingWater",
-    "heat_exchanger": "plantwatch.monitors.calculators.heat_exchanger:HeatExchanger",
+    "heat_exchanger": "plantwatch.monitors.calculators.exchanger.task:HeatExchanger",
 }

@@ -36,13 +36,18 @@ def lmtd(hot_in: Floats, hot_out: Floats, cold_in: Floats, cold_out: Floats, arr
     total = hot_in + hot_out - cold_in - cold_out
     spread = np.where(arrangement == "counterflow", np.abs(fall - rise), np.hypot(fall, rise))
     spread = np.where(arrangement == "parallel", fall + rise, spread)
+    possible = (spread < total) & (fall >= 0) & (rise >= 0)
+    return np.where(possible, log_mean(total, spread), np.nan)
+
+
+def exergy_share(inlet: Floats, outlet: Floats, ambient: Any) -> Floats:
+    """The share of the heat that a stream gives or takes between these temperatures that could do work."""
+    mean = log_mean(inlet + outlet + 2 * KELVIN, np.abs(outlet - inlet))
+    return np.asarray(1 - (ambient + KELVIN) / mean)
+
+
+def log_mean(total: Floats, spread: Floats) -> Floats:
+    """Of two numbers with this sum and this difference."""
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = spread / total
-        mean = total / 2 * np.where(ratio < 1e-9, 1, ratio / np.arctanh(ratio))
-    return np.where((total > 0) & (ratio < 1) & (fall >= 0) & (rise >= 0), mean, np.nan)
-
-
-def exergy_change(capacity: Floats, inlet: Floats, outlet: Floats, ambient: Any) -> Floats:
-    """`capacity` is flow times specific heat, in kW/K."""
-    entropy = np.log((outlet + KELVIN) / (inlet + KELVIN))
-    return np.asarray(capacity * (outlet - inlet - (ambient + KELVIN) * entropy))
+        return total / 2 * np.where(ratio < 1e-9, 1, ratio / np.arctanh(ratio))
