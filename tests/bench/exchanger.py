@@ -73,10 +73,9 @@ def report(histories, values):
     given = np.array([each for each in foreseen if np.isfinite(each[1])])
     low, middle, high = given.T
     size, held = np.abs(middle), np.mean((low <= 0) & (high >= 0))
-    print(
-        f"  {len(given)} of {len(foreseen)} dates given; mean error {size.mean():.1f} days, median {np.median(size):.1f}"
-    )
-    print(f"  worst {size.max():.0f}; the 90% range held {held:.0%}, and was {np.median(high - low):.0f} days wide")
+    print(f"  {len(given)} of {len(foreseen)} dates given")
+    print(f"  their error in days: mean {size.mean():.1f}, median {np.median(size):.1f}, worst {size.max():.0f}")
+    print(f"  the 90% range held {held:.0%}, and was {np.median(high - low):.0f} days wide")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def check_command(
     console.print(monitors)
     for wiring in plan.circuit.wirings:
         batch, taps = wiring.batch, Counter(tap.name for tap in wiring.lab_taps)
-        for name in (each.name for each in batch.common.lab_signals if taps[each.name] < len(batch.assets)):
+        for name in (each for each in batch.common.lab_targets if taps[each] < len(batch.assets)):
             some = " on some assets" if taps[name] else ""
             console.print(f'{batch.name} will run uncorrected{some}: add a signal "{name}" from a lab source.')
     for line in _cannot_alarm(plan, clock.now()):

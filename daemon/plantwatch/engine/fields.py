@@ -20,6 +20,7 @@ class Input(msgspec.Struct, frozen=True, omit_defaults=True):
     interval: int | None = None  # the usual time between samples in the training data
     slow_interval: int | None = None  # the same, where they came slowest
     longest_still: int | None = None  # the longest that it kept one value there
+    optional: bool = False  # while it is bad it is NaN, and the result is none the worse
 
 
 @dataclass(frozen=True)

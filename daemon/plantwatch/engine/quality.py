@@ -17,6 +17,7 @@ class Reason(IntEnum):
     # uncertain
     LAB_OVERDUE = 10
     NOT_LEARNT = 15
+    LAB_OUTLIER = 17
     LATE = 20
     OUT_OF_TRAINING_RANGE = 30
     UNCERTAIN_INPUT = 40

@@ -36,7 +36,8 @@ class Runner:
         self._gate_blame, self._input_blame = blame[wiring.gate.channels], blame[wiring.inputs]
 
         allowed = batch.each(lambda task: task.allowed)
-        self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype)
+        optional = [column for column, each in enumerate(batch.common.inputs) if each.optional]
+        self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype, optional)
         known = batch.each(lambda task: habits(task.inputs, task.period), np.float32)
         self._stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)
         self.pipeline = batch.pipeline(_blamable(wiring, blame))

@@ -51,6 +51,11 @@ class Task(ABC):
         return None
 
     @property
+    def lab_targets(self) -> list[str]:
+        """The lab signals that correct its estimates, as against those that are inputs."""
+        return [each.name for each in self.lab_signals if each not in self.inputs]
+
+    @property
     def shape(self) -> Hashable:
         """Tasks that agree in this can share a batch, whatever their weights, ranges, parameters and alerts."""
         inputs = tuple((each.name, each.unit, each.aggregate) for each in (*self.inputs, *self.lab_signals))

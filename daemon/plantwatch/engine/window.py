@@ -35,9 +35,15 @@ def widened(low: NDArray[Any], high: NDArray[Any]) -> tuple[NDArray[np.float64],
 class Ring:
     """Rows are only ever appended, and a full ring is replaced, so another thread can read windows given out before."""
 
-    def __init__(self, steps: int, allowed: NDArray[np.float64], blame: Verdicts, dtype: Any) -> None:
-        """`allowed: [assets, 2, inputs]` holds each asset's `allowed_range`. `blame` is [assets, inputs]."""
+    def __init__(
+        self, steps: int, allowed: NDArray[np.float64], blame: Verdicts, dtype: Any, optional: Sequence[int] = ()
+    ) -> None:
+        """`allowed: [assets, 2, inputs]` holds each asset's `allowed_range`. `blame` is [assets, inputs].
+
+        `optional` lists the inputs that may be missing.
+        """
         assets, inputs = blame.shape
+        self._optional = np.isin(np.arange(inputs), optional) if optional else None
         self.steps, self._blame, self._end = steps, blame, steps
         self._values = np.full((assets, steps, inputs), np.nan, dtype)  # a missing row repeats the one before
         self._reasons = np.full(self._values.shape, Reason.WARMING_UP, np.uint8)
@@ -55,7 +61,9 @@ class Ring:
         filled = self._filled + np.arange(1, ticks + 1)[:, None]
         if missing.any():
             values = held(values, missing, self._values[:, self._end - 1])
-            filled -= np.cumsum(np.isnan(values).any(axis=2), axis=0)
+            filled -= np.cumsum(self._lacking(values), axis=0)
+            if self._optional is not None:
+                values[missing & self._optional] = np.nan
         start, self._end, self._filled = self._end, self._end + ticks, filled[-1]
         self._values[:, start : self._end] = values.swapaxes(0, 1)
         self._reasons[:, start : self._end] = reason_of(verdicts).swapaxes(0, 1)
@@ -89,10 +97,17 @@ class Ring:
             values, reasons = self._values[some, : self.steps], self._reasons[some, : self.steps]
             verdicts = verdict(reasons.swapaxes(0, 1), self._blame[some])
             self._worst[some, : self.steps] = self._judge_rows(values.swapaxes(0, 1), verdicts, some).T
-            self._filled[some] = (~np.isnan(values).any(axis=2)).sum(axis=1)
+            self._filled[some] = (~self._lacking(values)).sum(axis=1)
+
+    def _lacking(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which rows have an input that must have a value, and has had none yet."""
+        required = rows if self._optional is None else rows[..., ~self._optional]
+        return np.asarray(np.isnan(required).any(axis=2))
 
     def _judge_rows(self, values: NDArray[Any], verdicts: Verdicts, assets: slice) -> Verdicts:
         """The worst verdict of each row, from `[ticks, assets, inputs]`."""
+        if self._optional is not None:
+            verdicts = np.where(self._optional & (verdicts >= BAD), 0, verdicts)
         outside = (values < self._low[assets]) | (values > self._high[assets])
         if outside.any():
             verdicts = np.maximum(verdicts, verdict(outside * Reason.OUT_OF_TRAINING_RANGE, self._blame[assets]))

@@ -48,6 +48,10 @@ WORDS = {
         "Check its unit and transmitter; retrain if this is normal running.",
     ),
     Reason.LATE: ("Samples of {signal} keep missing their ticks.", "Run plantwatch check --connect for advice."),
+    Reason.LAB_OUTLIER: (
+        "The newest result for {signal} is far from the last two, so the one before is used.",
+        "Correct it if it was mistyped. A second result like it is believed.",
+    ),
     Reason.NOT_LEARNT: (
         "Fouling is not yet known at these flows and temperatures.",
         "It clears once the clean period and some changes of load were seen; plantwatch seed gives it those.",

@@ -79,7 +79,8 @@ class LabReader:
             raise UserError(f'{setup.path}: has no signal from a source of kind = "lab"; add one, or leave out --lab')
         results = [result for file in files for result in file.results]
         filed = {(each.asset, each.signal) for each in results}
-        corrects = {tap.channel for wiring in plan.circuit.wirings for tap in wiring.lab_taps}
+        taps = ((tap, wiring.batch.common) for wiring in plan.circuit.wirings for tap in wiring.lab_taps)
+        corrects = {tap.channel for tap, task in taps if tap.name in task.lab_targets}
         targets = {key for key, channel in plan.circuit.lab_channels.items() if channel in corrects}
         unfiled = [each for each in from_labs if each[:2] in targets and each[:2] not in filed]
         counts = Counter(each.name for each in unfiled)

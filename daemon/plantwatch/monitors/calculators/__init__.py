@@ -3,6 +3,6 @@
 CALCULATORS = {
     "calendar": "plantwatch.monitors.calculators.calendar:Calendar",
     "carbon_loss": "plantwatch.monitors.calculators.carbon_loss:CarbonLoss",
-    "cooling_water": "plantwatch.monitors.calculators.cooling_water:CoolingWater",
+    "cooling_water": "plantwatch.monitors.calculators.water.task:CoolingWater",
     "heat_exchanger": "plantwatch.monitors.calculators.exchanger.task:HeatExchanger",
 }

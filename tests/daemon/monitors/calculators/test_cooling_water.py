@@ -3,7 +3,7 @@ import pytest
 
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor, Signal
-from plantwatch.monitors.calculators.cooling_water import CoolingWater
+from plantwatch.monitors.calculators.water.task import CoolingWater
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import HOUR
 from tests.support.stages import Stages

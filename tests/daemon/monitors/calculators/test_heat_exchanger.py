@@ -6,9 +6,9 @@ import pytest
 
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor, Signal
+from plantwatch.monitors.calculators.exchanger.heat_transfer import lmtd
 from plantwatch.monitors.calculators.exchanger.outlook import OUTLOOKS
 from plantwatch.monitors.calculators.exchanger.task import HeatExchanger
-from plantwatch.monitors.calculators.exchanger.heat_transfer import lmtd
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import DAY, HOUR
 from tests.support.stages import Stages

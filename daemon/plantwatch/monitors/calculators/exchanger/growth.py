@@ -103,7 +103,7 @@ def _design() -> _Design:
 
     gram = so_far(terms[..., :, None] * terms[..., None, :])
     gram[0] = np.eye(2)  # one day fixes no curve, and is never asked for
-    inverse = np.linalg.inv(gram)
+    inverse = np.linalg.inv(gram).astype(float)
     # Each tau is as likely as another to have given any growth up to now.
     grown = _curves(np.maximum(age, 1))[:, None, :, 1]
     spread = so_far(2 * np.log(root.diagonal(axis1=1, axis2=2)))[..., None] + np.log(np.linalg.det(gram) / grown**2)

@@ -6,23 +6,24 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from plantwatch.monitors.calculators.base import with_units
 from plantwatch.monitors.calculators.exchanger.heat_transfer import Arrangement
-from plantwatch.values.cells import Spelling
-from plantwatch.values.errors import UserError, at
+from plantwatch.values.errors import UserError
 from plantwatch.values.settings import Settings, convert
 
 Positive = Annotated[float, Meta(gt=0, lt=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
-# The unit of a plain number under each key. Text, such as "270 ft2", is converted to it.
 _UNITS = {
-    "cp": "kJ/(kg*K)",
-    "density": "kg/m3",
+    "hot.cp": "kJ/(kg*K)",
+    "cold.cp": "kJ/(kg*K)",
+    "hot.density": "kg/m3",
+    "cold.density": "kg/m3",
     "ambient": "degC",
     "area": "m2",
-    "ua": "kW/K",
-    "hot_flow": "kg/s",
-    "cold_flow": "kg/s",
+    "clean.ua": "kW/K",
+    "clean.hot_flow": "kg/s",
+    "clean.cold_flow": "kg/s",
     "fouling_limit": "m2*K/kW",
 }
 
@@ -89,15 +90,4 @@ class Parameters(Settings, frozen=True, kw_only=True):
 
 
 def read_parameters(table: Mapping[str, Any]) -> Parameters:
-    return convert(_in_usual_units(table, "parameters"), Parameters, key="parameters")
-
-
-def _in_usual_units(table: Mapping[str, Any], place: str) -> dict[str, Any]:
-    converted = dict(table)
-    for key, value in table.items():
-        if key in ("hot", "cold", "clean") and isinstance(value, dict):
-            converted[key] = _in_usual_units(value, f"{place}.{key}")
-        elif key in _UNITS and isinstance(value, str):
-            with at(f"{place}.{key}"):
-                converted[key] = Spelling(decimal=".").number(value, _UNITS[key])
-    return converted
+    return convert(with_units(table, _UNITS), Parameters, key="parameters")

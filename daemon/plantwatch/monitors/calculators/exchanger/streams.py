@@ -24,7 +24,7 @@ class Streams(NamedTuple):
     @property
     def change(self) -> Floats:
         """The hot side's fall and the cold side's rise."""
-        return (self.outlet - self.inlet) * _WARMS
+        return np.asarray((self.outlet - self.inlet) * _WARMS)
 
     @property
     def duties(self) -> Floats:

@@ -82,7 +82,8 @@ class HeatExchanger(Calculator):
 
 def _input_units(settings: Parameters, signals: Mapping[str, Signal]) -> dict[str, str]:
     """The inputs, temperatures first, and the unit that each is wanted in."""
-    temperatures, flows, bypasses = {}, {}, {}
+    temperatures: dict[str, str] = {}
+    flows, bypasses = {}, {}
     liquid = [side for side in SIDES if not settings.changes_phase(side)]
     for side in SIDES:
         ends = ("in", "out") if side in liquid else ("saturation",)

@@ -73,7 +73,7 @@ class Tracker(NamedTuple):
         """Itself, with the chosen assets from the other."""
         if not chosen.any():
             return self
-        return self._make(np.where(chosen, theirs.T, mine.T).T for mine, theirs in zip(self, other, strict=True))
+        return type(self)._make(np.where(chosen, theirs.T, mine.T).T for mine, theirs in zip(self, other, strict=True))
 
     def expected(self, readings: Floats) -> tuple[Floats, Floats]:
         """The resistance under the conditions of `readings: [..., assets, READING]`, and its variance without noise."""
@@ -117,7 +117,7 @@ class Tracker(NamedTuple):
         covariance = self.covariance - link[:, :, None] * link[:, None] / total[:, None, None]
         # The noise learns from a surprise only as far as it, and not the doubt about the estimate, explains it.
         found = self.noise * (1 + _MEMORY * noise / total * (surprise**2 / total - 1))
-        return self._make([estimate, covariance, np.maximum(found, _LEAST_NOISE**2), settled])
+        return type(self)(estimate, covariance, np.maximum(found, _LEAST_NOISE**2), settled)
 
     def _settled(self, readings: Floats) -> Floats:
         moved = np.abs(readings / self.settled - 1) > _LEAST_FLOW_MOVE

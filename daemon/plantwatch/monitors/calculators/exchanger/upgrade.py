@@ -3,12 +3,13 @@
 import numpy as np
 
 from plantwatch.engine.stage import State
+from plantwatch.monitors.calculators.exchanger.fouling import Arrays
 from plantwatch.monitors.calculators.exchanger.growth import MOST_DAYS
 from plantwatch.monitors.calculators.exchanger.reference import GENTLE, READING, STEEP
 from plantwatch.values.times import DAY
 
 
-def running_days(old: State, period: int) -> State:
+def running_days(old: State, period: int) -> Arrays:
     """The state of `Outlook`. The old one has calendar days: their ticks, and sums of a reading's first three parts."""
     ticks, sums = old["days"][..., 0], old["days"][..., 1:]
     numbers = old["today"][:, None] + np.arange(1 - MOST_DAYS, 1)
