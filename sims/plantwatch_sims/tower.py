@@ -7,7 +7,7 @@ input measures those: the analysers are noisy, and the lab's values are up to a 
 import numpy as np
 import pandas as pd
 
-from plantwatch.monitors.calculators.cooling_water import saturation_ph
+from plantwatch.monitors.calculators.water.indices import saturation_ph
 from plantwatch_sims.noise import Array, lag, wander
 
 UPSETS = "acid_lost", "acid_overfed", "antiscalant_lost", "blowdown_stuck", "chlorine_lost", "chlorine_overfed", "leak"

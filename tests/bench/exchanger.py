@@ -79,7 +79,7 @@ def report(histories, values):
 
 
 if __name__ == "__main__":
-    first = int(sys.argv[1]) if sys.argv[1:] else 10_000
+    first = int(sys.argv[1]) if sys.argv[1:] else 20_000
     drawn = [draw_history(first + number, DAYS) for number in range(EXCHANGERS)]
     for name, reference in REFERENCES.items():
         print(f"Against {name}:")

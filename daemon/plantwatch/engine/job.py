@@ -35,7 +35,7 @@ class Job:
     def run(self) -> Results:
         try:
             findings = self.pipeline.run(self.block)
-            values = {field.name: findings.values[field.name] for field in self.batch.fields}
+            values = self._fields(findings.values)
             objections = self._with_broken_numbers(findings.objections, values)
             self.findings = findings
         except Exception as error:  # one monitor's failure must not stop the others
@@ -44,6 +44,12 @@ class Job:
         verdicts = np.where(self.block.usable, np.maximum(self.verdicts, objections), self.verdicts)
         firing = self.alerts.judge(self.block.times, verdicts, values)
         return Results(self.batch, self.block.times, verdicts, self.progress, values, firing=firing, inputs=self.rows)
+
+    def _fields(self, values: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        try:
+            return {field.name: values[field.name] for field in self.batch.fields}
+        except KeyError as error:
+            raise LookupError(f"no stage gave the field {error}; they gave {', '.join(values)}") from None
 
     def _with_broken_numbers(self, objections: Verdicts, values: Mapping[str, NDArray[Any]]) -> Verdicts:
         for field in self.batch.fields:

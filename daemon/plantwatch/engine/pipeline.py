@@ -45,6 +45,7 @@ class Pipeline:
         with np.errstate(all="ignore"):  # bad rows hold anything
             for stage in self.stages:
                 outcome = outcomes[stage.name] = stage.run(block, self.states[stage.name])
+                _check_state(stage, outcome.state, self.states[stage.name])
                 values.update(outcome.values)
                 notes.update(outcome.notes)
                 if outcome.reason is not None and outcome.reason.any():
@@ -107,6 +108,17 @@ class Pipeline:
         if outcome.blame is None or self._blame is None:
             return 0
         return self._blame[np.arange(len(self._blame)), outcome.blame]
+
+
+def _check_state(stage: Stage, new: State, old: State) -> None:
+    """Stored state is read into the arrays of `initial_state`, where another name or type would be lost."""
+    for name, array in new.items():
+        if name not in old:
+            raise TypeError(f'the stage "{stage.name}" returned state "{name}", which its initial_state lacks')
+        if array.dtype.kind != old[name].dtype.kind:
+            raise TypeError(
+                f'the stage "{stage.name}" turned its state "{name}" from {old[name].dtype} to {array.dtype}'
+            )
 
 
 def _frozen(state: State) -> dict[str, NDArray[Any]]:

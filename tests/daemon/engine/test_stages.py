@@ -11,7 +11,7 @@ from plantwatch.engine.fields import Field
 from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.snapshot import Snapshot
-from plantwatch.engine.stage import Block
+from plantwatch.engine.stage import Block, Outcome
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.tasks.classify import Classify
 from plantwatch.values.times import SECOND
@@ -44,6 +44,17 @@ def test_a_stage_cannot_change_its_state_in_place():
 
     block = Block(np.zeros(1, int), np.zeros((1, 1, 1, 1)), np.ones((1, 1), bool))
     with pytest.raises(ValueError, match="read-only"):
+        Pipeline([Careless()], "m", ["x"]).run(block)
+
+
+@pytest.mark.parametrize(("state", "message"), [("other", "initial_state lacks"), ("calls", "to complex128")])
+def test_state_that_would_not_come_back_is_refused_at_once(state, message):
+    class Careless(Summing):
+        def run(self, block, _):
+            return Outcome(state={state: np.zeros(1, complex)})
+
+    block = Block(np.zeros(1, int), np.zeros((1, 1, 1, 1)), np.ones((1, 1), bool))
+    with pytest.raises(TypeError, match=message):
         Pipeline([Careless()], "m", ["x"]).run(block)
 
 

@@ -21,7 +21,8 @@ _LEVELLING = {tau: 1 / (1 + (120 / tau) ** 4) for tau in np.geomspace(600, 15, 1
 _CURVES = {1e9: 2} | _GATHERING | _LEVELLING
 _RATES, _PRIOR = 1 / np.array(list(_CURVES)), np.array(list(_CURVES.values()))
 _WALKS = np.array([0.03, 0.6, 12])  # a day's lasting change, as a multiple of its error's variance
-_RATE_DOUBT = 0.12  # of the growth that is foreseen: the load and the season to come are not those of the past
+_ALIKE_DAYS = 4  # a spell of load or weather lasts for days, which are then one piece of evidence for a curve
+_RATE_DOUBT = 0.1  # of the growth that is foreseen: the load and the season to come are not those of the past
 _AHEAD = np.unique(np.geomspace(1, HORIZON_DAYS + 1, 40).round() - 1)
 _CHANCES = np.array([0.05, 0.5, 0.95])
 
@@ -55,7 +56,7 @@ def days_to_limit(fouling: Floats, count: Indexes, sensor_error: Floats) -> Floa
     misfit = (white**2).sum(axis=2).T[..., None] - (fitted * projected).sum(axis=3)
     misfit = np.maximum(misfit, 1e-8 * days)
     likelihood = -((days - 2) * np.log(misfit) + design.spread[last]) / 2
-    weight = _PRIOR * np.exp(likelihood - likelihood.max(axis=(1, 2), keepdims=True))
+    weight = _PRIOR * np.exp((likelihood - likelihood.max(axis=(1, 2), keepdims=True)) / _ALIKE_DAYS)
     weight /= weight.sum(axis=(1, 2), keepdims=True)
 
     lasting = np.einsum("wed,wd->ew", white, design.lasting[:, :most])
