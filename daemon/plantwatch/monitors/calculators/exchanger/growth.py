@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Floats, Indexes
 
@@ -35,8 +36,8 @@ class _Design(NamedTuple):
     lasting: Floats  # [walks, days], whitened: how much of each day's error is still there on the last
     inverse: Floats  # [n, walks, taus, 2, 2], the covariance of a and b
     spread: Floats  # [n, walks, taus]: the part of the likelihood that needs no data
-    ahead: Floats  # [n, walks, taus, 2, horizons]: what a and b add to the fouling then
-    unsure: Floats  # [n, walks, taus, horizons]: its variance, as a multiple of a day's
+    ahead: NDArray[np.float32]  # [n, walks, taus, 2, horizons]: what a and b add to the fouling then
+    unsure: NDArray[np.float32]  # [n, walks, taus, horizons]: its variance, as a multiple of a day's
 
 
 def days_to_limit(fouling: Floats, count: Indexes, sensor_error: Floats) -> Floats:
@@ -45,7 +46,7 @@ def days_to_limit(fouling: Floats, count: Indexes, sensor_error: Floats) -> Floa
     `fouling: [exchangers, days]` is in units of the limit, oldest first, and ends after `count` days.
     `sensor_error` is the standard deviation of an error that all of an exchanger's days share.
     """
-    design, last, most = _design(), count - 1, fouling.shape[1]
+    design, last, most = tables(), count - 1, fouling.shape[1]
     given = np.arange(most) < count[:, None]
     white = fouling @ design.whiten[:, :most, :most].swapaxes(1, 2) * given  # [walks, exchangers, days]
     projected = white @ design.terms[:, :most].reshape(len(_WALKS), most, -1)
@@ -60,23 +61,26 @@ def days_to_limit(fouling: Floats, count: Indexes, sensor_error: Floats) -> Floa
     weight /= weight.sum(axis=(1, 2), keepdims=True)
 
     lasting = np.einsum("wed,wd->ew", white, design.lasting[:, :most])
-    excess = (fitted[..., None, :] @ design.ahead[last])[..., 0, :]  # [exchangers, walks, taus, horizons]
-    excess += (lasting - 1)[..., None, None]
-    variance = design.unsure[last] * (misfit / (days - 4))[..., None]
-    variance += (_RATE_DOUBT * (excess - excess[..., :1])) ** 2 + sensor_error[:, None, None, None] ** 2
+    # From here the arrays are `[exchangers, walks, taus, horizons]`, and most of the cost, so they are float32.
+    excess = (fitted[..., None, :].astype(np.float32) @ design.ahead[last])[..., 0, :]
+    excess += (lasting - 1).astype(np.float32)[..., None, None]
+    variance = design.unsure[last] * (misfit / (days - 4)).astype(np.float32)[..., None]
+    variance += (_RATE_DOUBT * (excess - excess[..., :1])) ** 2
+    variance += (sensor_error**2).astype(np.float32)[:, None, None, None]
     passed = np.tanh(0.75 * excess / np.sqrt(variance))  # like the normal distribution, with wider tails
-    chance = (1 + np.einsum("ewt,ewth->eh", weight, passed)) / 2
+    flat = weight.reshape(len(count), 1, -1) @ passed.reshape(len(count), -1, len(_AHEAD))
+    chance = (1 + flat[:, 0]) / 2
     return _percentiles(np.maximum.accumulate(chance, axis=1))
 
 
 def _percentiles(chance: Floats) -> Floats:
     """Of `chance: [exchangers, horizons]`, which is nearly straight between two horizons when taken as log odds."""
-    odds = _log_odds(np.clip(chance, 1e-15, 1 - 1e-15))
+    odds = _log_odds(np.clip(chance, 1e-7, 1 - 1e-7))
     wanted = _log_odds(_CHANCES)
     after = (odds[:, None] < wanted[:, None]).sum(axis=2)
     right = np.clip(after, 1, len(_AHEAD) - 1)
     low, high = np.take_along_axis(odds, right - 1, 1), np.take_along_axis(odds, right, 1)
-    days = _AHEAD[right - 1] + (wanted - low) / (high - low) * (_AHEAD[right] - _AHEAD[right - 1])
+    days = _AHEAD[right - 1] + (wanted - low) / np.maximum(high - low, 1e-9) * (_AHEAD[right] - _AHEAD[right - 1])
     return np.select([after == 0, after == len(_AHEAD)], [0, np.inf], days)
 
 
@@ -91,7 +95,7 @@ def _curves(age: Floats) -> Floats:
 
 
 @cache
-def _design() -> _Design:
+def tables() -> _Design:
     age, walks = np.arange(MOST_DAYS, dtype=float), _WALKS[:, None]
     root = np.linalg.cholesky(np.eye(MOST_DAYS) + walks[..., None] * np.minimum.outer(age, age))
     whiten = np.linalg.inv(root)
@@ -113,4 +117,4 @@ def _design() -> _Design:
     ahead = _curves(then).transpose(0, 2, 3, 1)[:, None] - so_far(lasting[..., None, None] * terms)[..., None]
     walked = walks * then[:, None] - so_far(lasting**2)[..., None]
     unsure = walked[:, :, None] + np.einsum("nwtih,nwtij,nwtjh->nwth", ahead, inverse, ahead)
-    return _Design(whiten, terms, lasting, inverse, spread, ahead, unsure)
+    return _Design(whiten, terms, lasting, inverse, spread, ahead.astype(np.float32), unsure.astype(np.float32))

@@ -1,5 +1,6 @@
 """The days until an exchanger needs cleaning. Fouling grows while it runs, so its history is kept in running days."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from plantwatch.engine.arrays import Flags, Floats, Indexes, Times
 from plantwatch.engine.fields import Field
 from plantwatch.engine.log import pieces
+from plantwatch.engine.snapshot import keys_of
 from plantwatch.engine.stage import Block, Outcome, Stage, State
-from plantwatch.monitors.calculators.exchanger.fouling import Arrays, watches
-from plantwatch.monitors.calculators.exchanger.growth import LEAST_DAYS, MOST_DAYS, days_to_limit
+from plantwatch.monitors.calculators.exchanger.fouling import WATCH, Arrays, watches
+from plantwatch.monitors.calculators.exchanger.growth import LEAST_DAYS, MOST_DAYS, days_to_limit, tables
 from plantwatch.monitors.calculators.exchanger.reference import READING, RESISTANCE
 from plantwatch.values.times import DAY
 
@@ -35,8 +37,11 @@ class Outlook(Stage):
     name = "cleaning"
     fields = (Field("cleaning", labels=OUTLOOKS), *(Field(name, "d", optional=True) for name in _DAYS_LEFT))
 
-    def __init__(self, limits: Limits, period: int) -> None:
+    def __init__(self, limits: Limits, assets: Sequence[str], period: int) -> None:
         self._limits, self._period = limits, period
+        # First days differ in length, so that a fleet which starts together is not fitted on one tick ever after.
+        self._first_day = DAY + (keys_of(assets, b"asset") % np.uint64(DAY // WATCH)).astype(np.int64) * WATCH
+        tables()  # now, and not on the tick of the first fit
         # Not state: the fit follows from the days and the settings, and must not outlast a change of the settings.
         self._due = np.full((len(limits.resistance), 3), np.nan)
         self._pace = np.ones(len(limits.resistance))
@@ -62,7 +67,8 @@ class Outlook(Stage):
         rows[~block.usable] = 0
         left = np.empty((*block.usable.shape, 3))
         for number, (start, ticks) in enumerate(watches(block.times)):
-            ended = (own["watch"] < start) & (own["ticks"] * self._period >= DAY)
+            length = np.where(own["starts"][:, -1] > 0, DAY, self._first_day)
+            ended = (own["watch"] < start) & (own["ticks"] * self._period >= length)
             if ended.any():
                 own |= _with_new_day(own, ended, notes["weights"][number])
             declared = self._limits.cleaned * (self._limits.cleaned <= start + DAY)

@@ -77,7 +77,7 @@ class HeatExchanger(Calculator):
             cleaned=np.array([start_of(day) + DAY if day else 0 for day in declared]),
             sensor_share=each(lambda own: 1 if own.clean and own.clean.ua else LEARNT_SENSOR_SHARE),
         )
-        return [*stages, Outlook(limits, batch.period)]
+        return [*stages, Outlook(limits, batch.assets, batch.period)]
 
 
 def _input_units(settings: Parameters, signals: Mapping[str, Signal]) -> dict[str, str]:
