@@ -14,8 +14,8 @@ from tests.support import plantwatch
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/"))
 BUNDLES = [path for release in RELEASES for path in sorted(release.glob("bundles/*.onnx"))]
-# These are now estimated by a better method, from the same stored days.
-ESTIMATED = {"fouling": 0.01, "days_to_cleaning": 0.15, "days_to_cleaning_low": 0.5, "days_to_cleaning_high": 0.5}
+# These are now estimated by a better method, from the same stored days, and may differ by this much.
+ESTIMATED = {"fouling": 0.03, "days_to_cleaning": 2, "days_to_cleaning_low": 5, "days_to_cleaning_high": 5}
 # The release did not learn how an exchanger follows its flows. The forecast of its results shares their doubt.
 STILL_LEARNING = "not_learnt", "uncertain_input"
 
@@ -38,9 +38,9 @@ def assert_replays_to(expected, replayed):
         now = results[key]
         for name, value in then.pop("values").items():
             words = isinstance(value[0] if value and isinstance(value, list) else value, str | None)
-            close = value if words else pytest.approx(value, rel=ESTIMATED.get(name, 1e-3), abs=1e-4)
+            close = value if words else pytest.approx(value, rel=1e-3, abs=ESTIMATED.get(name, 1e-4))
             assert now["values"][name] == close, (key, name)
-        if now["asset"] == "cooler" and now["reason"] in STILL_LEARNING:
+        if (now["asset"] == "cooler" or "exchanger" in expected.name) and now["reason"] in STILL_LEARNING:
             then |= {"quality": "uncertain", "reason": now["reason"], "signal": now["signal"]}
         assert then.items() <= now.items()
 

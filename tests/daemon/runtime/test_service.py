@@ -286,7 +286,8 @@ def test_a_slow_gateway_is_not_good_until_it_is_set_up_as_check_says(tmp_path, b
             assert done.returncode == 1
             wait_for(lambda: "clock_offset" in daemon.log)
             assert not any(map(good, heard.results()))
-            daemon.write(text.replace('kind = "mqtt"', 'kind = "mqtt"\n' + done.stdout.partition("set:\n")[2], 1))
+            advice = done.stdout.rpartition("[sources.broker]\n")[2]
+            daemon.write(text.replace('kind = "mqtt"', 'kind = "mqtt"\n' + advice, 1))
             values = next_result(heard, good)["values"]
             assert values["total"] == 3 * values["now"] - 3 or values["now"] < 2  # three samples in a row
     finally:

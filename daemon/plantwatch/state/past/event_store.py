@@ -101,8 +101,11 @@ class EventStore:
             self.flush()
 
     def flush(self) -> None:
-        if self._saving and self._saving.done() and self._saving.exception():
+        under_way = self._saving and not self._saving.done()
+        failed = self._saving and not under_way and self._saving.exception()
+        if failed or under_way:  # which may yet fail; an event that is written twice replaces itself
             self._unsaved = deque([*self._being_saved[0], *self._unsaved], MOST_UNSAVED)
+        if failed:
             self._unsaved_excerpts = deque([*self._being_saved[1], *self._unsaved_excerpts], MOST_UNSAVED_EXCERPTS)
         self._saving = None
         self._being_saved = events, excerpts = list(self._unsaved), list(self._unsaved_excerpts)
