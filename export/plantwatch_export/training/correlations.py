@@ -18,9 +18,9 @@ def correlations(contest: Contest) -> list[Section]:
     """Of every input that varies in the training part, the dropped ones too. No section for fewer than two."""
     data, train = contest.data, contest.train
     rows = train.rows if train.inputs == data.inputs else data.rows(data.inputs)
-    complete = np.isfinite(rows).all(axis=1)  # a dropped input may have gaps where the kept ones have none
+    complete = np.asarray(np.isfinite(rows).all(axis=1))  # a dropped input may have gaps where the kept ones have none
     sample = rows[train[complete[train.ticks]].thin(MOST_WINDOWS).ticks]  # [windows, inputs]
-    varying = np.flatnonzero(np.not_equal(sample, sample[:1]).any(axis=0))
+    varying = np.flatnonzero((sample != sample[:1]).any(axis=0))
     if len(varying) < 2:
         return []
     names = [data.inputs[index] for index in varying]
