@@ -66,8 +66,16 @@ class Alerts:
         holds &= verdicts < BAD
         since = _began(holds, times, before.since)
         ripe = holds & (times[:, None] - since >= self._wait)
-        firing = latch(ripe, ~holds & ~is_blind(verdicts), before.fired[-1] < NEVER)
+        firing = latch(ripe, ~holds & ~self._blind(verdicts, values), before.fired[-1] < NEVER)
         return before._replace(fired=_began(firing, times, before.fired[-1]), since=since[-1].copy())
+
+    def _blind(self, verdicts: Verdicts, values: Mapping[str, NDArray[Any]]) -> Flags:
+        """`[ticks, rows]`: where the result, or just the value that is watched, is not known."""
+        blind = is_blind(verdicts)
+        for test in self._tests if values else ():
+            if test.field.null_is_unknown:
+                blind[:, test.rows] |= test.is_null(values) & (verdicts[:, test.rows] < BAD)
+        return blind
 
     def commit(self, firing: Firing) -> None:
         if firing is self._quiet:
@@ -97,7 +105,7 @@ class _Test:
 
     def __init__(self, field: Field, rows: list[int], alerts: Sequence[Alert], assets: Indexes) -> None:
         self.rows = np.array(rows)
-        self._field, self._assets = field, assets[rows]
+        self.field, self._assets = field, assets[rows]
         own = [alerts[row] for row in rows]
         self._above = np.array([alert.above for alert in own], float)  # NaN for none
         self._below = np.array([alert.below for alert in own], float)
@@ -105,14 +113,18 @@ class _Test:
         for column, label in enumerate(field.labels):
             self._passing[:, column] = [(label in alert.labels) == bool(alert.is_) for alert in own]
 
+    def is_null(self, values: Mapping[str, NDArray[Any]]) -> Flags:
+        found = values[self.field.name].take(self._assets, axis=1)
+        return np.asarray(found < 0 if self.field.labels else np.isnan(found))
+
     def passes(self, values: Mapping[str, NDArray[Any]]) -> Flags:
         """`[ticks, rows]`. A forecast is tested at every step ahead."""
-        found = values[self._field.name].take(self._assets, axis=1)
-        if self._field.labels:
-            known = np.where(found < len(self._field.labels), np.maximum(found, -1), -1)  # a bad result holds anything
+        found = values[self.field.name].take(self._assets, axis=1)
+        if self.field.labels:
+            known = np.where(found < len(self.field.labels), np.maximum(found, -1), -1)  # a bad result holds anything
             return self._passing[np.arange(len(self.rows)), known]
         highest = lowest = found
-        if self._field.steps:
+        if self.field.steps:
             highest, lowest = np.fmax.reduce(found, axis=2), np.fmin.reduce(found, axis=2)
         # In the values' own precision, or a float32 that is published as 0.1 would be above 0.1.
         precision = found.dtype if found.dtype.kind == "f" else float

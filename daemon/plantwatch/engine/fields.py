@@ -35,5 +35,6 @@ class Field:
     keys: tuple[str, ...] = ()  # a third axis, published as an object with these keys
     steps: int = 0  # a third axis of steps ahead, published as a list
     optional: bool = False  # NaN is null; in any other field a number that is not finite is a `model_error`
+    null_is_unknown: bool = False  # null is for lack of data, so it does not end an alert
     metric: bool = True  # whether Prometheus gets it
     horizons: tuple[int, ...] = ()  # the steps, from 1, that Prometheus gets; default: the first, middle and last

@@ -89,7 +89,7 @@ class Classify(ModelTask):
                 fields.append(Field(names.drivers, labels=signals, metric=False))
         self.all_normal = details.all_normal
         if self.all_normal:
-            fields.append(Field(self.all_normal, labels=ANSWERS))
+            fields.append(Field(self.all_normal, labels=ANSWERS, null_is_unknown=True))
         self.fields = fields
 
     @classmethod

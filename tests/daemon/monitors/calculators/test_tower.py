@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.log import LabResult
-from plantwatch.engine.settings import Monitor, Signal
+from plantwatch.engine.settings import Alert, Monitor, Signal
+from plantwatch.engine.task import Batch
 from plantwatch.monitors.calculators.water.task import CoolingWater
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import HOUR
+from plantwatch.values.times import HOUR, NEVER
 from tests.support import plantwatch
 from tests.support.stages import Stages
 
@@ -94,6 +96,16 @@ def test_states_follow_from_the_limits(results):
     assert shown.loc[7.5].tolist() == ["clear", "null", "null"]
     assert shown.loc[16.0].tolist() == ["high_risk", "clear", "no"]
     assert shown.loc[20.0].tolist() == ["scaling", "clear", "no"]
+
+
+@pytest.mark.parametrize(("output", "test"), [("cycles", {"above": 5}), ("slime", {"is_": "slime"})])
+def test_losing_an_optional_signal_ends_no_alert(output, test):
+    limits = {"slime": {"slime": {"cycles": {"above": 5}}}}
+    task = tower(makeup_conductivity=400, states=limits)
+    task.alerts = [Alert(output=output, **test)]
+    values = {"cycles": np.array([[6], [np.nan], [4]]), "slime": np.array([[1], [-1], [0]])}
+    firing = Alerts(Batch.of(task, ["x"])).judge(np.arange(3) * HOUR, np.zeros((3, 1), np.int32), values)
+    assert firing.fired[:, 0].tolist() == [0, 0, NEVER]
 
 
 def tower(**parameters):

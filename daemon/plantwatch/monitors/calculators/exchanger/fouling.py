@@ -50,7 +50,7 @@ class Fouling(Stage):
     """
 
     name = "fouling"
-    fields = (Field("fouling", "m2*K/kW", optional=True), Field("change", labels=CHANGES))
+    fields = (Field("fouling", "m2*K/kW", optional=True, null_is_unknown=True), Field("change", labels=CHANGES))
 
     def __init__(self, surfaces: Surfaces, period: int) -> None:
         self._surfaces, self._period = surfaces, period

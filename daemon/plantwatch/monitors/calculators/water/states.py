@@ -41,8 +41,8 @@ def tests_of(limits: Limits) -> list[Test]:
 
 def state_fields(tests: Sequence[Test]) -> list[Field]:
     tested = {group for group, _, _ in tests}
-    fields = [Field(group, labels=labels) for group, labels in GROUPS.items() if group in tested]
-    return [*fields, Field("compliant", labels=("no", "yes"))] if fields else []
+    fields = [Field(group, labels=labels, null_is_unknown=True) for group, labels in GROUPS.items() if group in tested]
+    return [*fields, Field("compliant", labels=("no", "yes"), null_is_unknown=True)] if fields else []
 
 
 class States(Stage):

@@ -62,13 +62,13 @@ class CoolingWater(Calculator):
         fields = [Field(name) for name in ("saturation_ph", "langelier", "ryznar", "puckorius")]
         if "chloride" in signals and "sulfate" in signals:
             optional += ["chloride", "sulfate"]
-            fields.append(Field("larson_skold", optional=True))
+            fields.append(Field("larson_skold", optional=True, null_is_unknown=True))
         measured = bool(signals.get("makeup_conductivity", Signal()).unit)
         if self._settings.makeup_conductivity and self._tracer != "conductivity":
             raise UserError("parameters.makeup_conductivity needs a signal conductivity, with its unit")
         if self._tracer == "conductivity" and (measured or self._settings.makeup_conductivity):
             optional += ["makeup_conductivity"] * measured
-            fields.append(Field("cycles", optional=True))
+            fields.append(Field("cycles", optional=True, null_is_unknown=True))
         self.fields = fields
         return optional
 
