@@ -156,7 +156,8 @@ def _wall(year: Ints, month: Ints, day: Ints, clock: Ints) -> Ints:
     year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
     first = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = first.astype("datetime64[D]").astype(np.int64) + day - 1
-    real = (days < (first + 1).astype("datetime64[D]").astype(np.int64)) & (day > 0) & (month > 0) & (month <= 12)
+    next_month = (first + np.timedelta64(1, "M")).astype("datetime64[D]").astype(np.int64)
+    real = (days < next_month) & (day > 0) & (month > 0) & (month <= 12)
     return np.where(real & (year > 1700) & (year < 2250) & (clock != NO_TIME), days * DAY + clock, NO_TIME)
 
 
