@@ -1,6 +1,7 @@
 """The `plantwatch` command. A subcommand's module is imported only when it is called, so `--help` answers at once."""
 
 import io
+import os
 import pkgutil
 import sys
 from typing import Any
@@ -39,6 +40,8 @@ def main(arguments: list[str] | None = None) -> None:
 
             print("plantwatch", version("plantwatch"))
         elif name in COMMANDS:
+            if name != "train":  # elsewhere the products are small, and idle threads that spin would double the CPU
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             load_command(name)(rest, prog_name=f"plantwatch {name}", help_option_names=["-h", "--help"])
         else:
             raise UserError(f'unknown command "{name}"; {suggest(name, COMMANDS)}')
