@@ -66,6 +66,25 @@ class Mosquitto:
         finally:
             self.process.send_signal(signal.SIGCONT)
 
+    @contextmanager
+    def repeating(self, seconds, messages):
+        """Publish `messages(count)`, payloads by topic, at this interval. The count starts at 1."""
+        client, stop = self.subscribe().client, threading.Event()
+
+        def send():
+            count = 0
+            while not stop.wait(seconds):
+                count += 1
+                for topic, payload in messages(count).items():
+                    client.publish(topic, payload)
+
+        (thread := threading.Thread(target=send)).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
     def subscribe(self, *filters):
         """A subscriber, ready on return, that is closed with the broker."""
         self._clients.append(Subscriber(self.port, *filters))

@@ -3,8 +3,6 @@
 import json
 import random
 import signal
-import threading
-from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
@@ -26,21 +24,9 @@ sinks.opcua = {{ kind = "opcua", listen = "127.0.0.1:{port}" }}
 """
 
 
-@contextmanager
 def playing(broker):
-    client, stop = broker.subscribe().client, threading.Event()
-
-    def send():
-        while not stop.wait(0.1):
-            for asset, value in ASSETS.items():
-                client.publish(f"plant/{asset}", json.dumps({"a": value, "one": 1}))
-
-    (thread := threading.Thread(target=send)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    messages = {f"plant/{asset}": json.dumps({"a": value, "one": 1}) for asset, value in ASSETS.items()}
+    return broker.repeating(0.1, lambda _: messages)
 
 
 def told_by(records, stories):

@@ -10,7 +10,6 @@ import threading
 import time
 import urllib.parse
 import urllib.request
-from contextlib import contextmanager
 from datetime import datetime
 from types import SimpleNamespace
 
@@ -51,21 +50,8 @@ monitors.sum = {{ model = "sum.onnx" }}
 """
 
 
-@contextmanager
 def sending(broker, value=lambda count: 2):
-    client, stop = broker.subscribe().client, threading.Event()
-
-    def send():
-        count = 0
-        while not stop.wait(0.05):
-            client.publish("plant/a", str(value(count := count + 1)))
-
-    (thread := threading.Thread(target=send)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return broker.repeating(0.05, lambda count: {"plant/a": str(value(count))})
 
 
 def next_result(subscriber, test):

@@ -4,8 +4,6 @@ import http.client
 import json
 import re
 import signal
-import threading
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -40,21 +38,8 @@ alerts = [{{ output = "now", above = 80, summary = "<b>Too hot</b>" }}]
 """
 
 
-@contextmanager
 def sending(broker):
-    client, stop = broker.subscribe().client, threading.Event()
-
-    def send():
-        while not stop.wait(0.2):
-            for asset, payload in SENT.items():
-                client.publish(f"plant/{asset}", json.dumps(payload))
-
-    (thread := threading.Thread(target=send)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return broker.repeating(0.2, lambda _: {f"plant/{asset}": json.dumps(payload) for asset, payload in SENT.items()})
 
 
 @pytest.fixture
