@@ -152,6 +152,10 @@ def _write(db: sqlite3.Connection, events: Sequence[Event], excerpts: Sequence[E
     db.executemany("REPLACE INTO event VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_row, events))
     pieces = ((each.event, zlib.compress(_encode(each), 1)) for each in excerpts)
     db.executemany("INSERT INTO excerpt VALUES (?, ?)", pieces)
+    (count,) = db.execute("SELECT count(*) FROM event").fetchone()
+    if count > MOST_EVENTS:
+        _drop_oldest(db, count - MOST_EVENTS)
+        _drop_stray_excerpts(db)
     # The oldest excerpts make way first, since an event is worth more than its plots.
     oldest_excerpts = "DELETE FROM excerpt WHERE rowid IN (SELECT rowid FROM excerpt ORDER BY rowid LIMIT 100)"
     while bytes_in_use(db) > MOST_BYTES and (db.execute(oldest_excerpts).rowcount or _drop_oldest(db, 100)):
@@ -168,12 +172,12 @@ def _row(event: Event) -> tuple[object, ...]:
 
 
 def _prune(db: sqlite3.Connection, now: int) -> None:
-    dropped = db.execute("DELETE FROM event WHERE start < ?1 AND until < ?1", [now - KEEP]).rowcount
-    (count,) = db.execute("SELECT count(*) FROM event").fetchone()
-    if count > MOST_EVENTS:
-        dropped += _drop_oldest(db, count - MOST_EVENTS)
-    if dropped:
-        db.execute("DELETE FROM excerpt WHERE event NOT IN (SELECT id FROM event)")
+    if db.execute("DELETE FROM event WHERE start < ?1 AND until < ?1", [now - KEEP]).rowcount:
+        _drop_stray_excerpts(db)
+
+
+def _drop_stray_excerpts(db: sqlite3.Connection) -> None:
+    db.execute("DELETE FROM excerpt WHERE event NOT IN (SELECT id FROM event)")
 
 
 def _drop_oldest(db: sqlite3.Connection, count: int) -> int:
