@@ -2,7 +2,9 @@
 
     python -m tests.bench.soft_sensors DATA [--only gas-turbine sulfur-unit refinery boiler] [--seed N]
 
-DATA holds gas-turbine/, sulfur-unit/ and refinery/, as docs/fly-ash.md describes. The boiler is our own simulator.
+DATA/gas-turbine holds train.csv, train-lab.csv, test.csv, test-lab.csv and test-truth.csv. DATA/refinery holds
+vapour-pressure.csv and olefins.csv, each with a -lab.csv. DATA/sulfur-unit holds history.csv. The boiler is our own
+simulator.
 """
 
 import argparse
