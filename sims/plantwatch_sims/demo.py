@@ -27,6 +27,7 @@ from plantwatch.state.journal import write_checkpoint
 from plantwatch.state.past.past import Past
 from plantwatch.values.clock import Clock
 from plantwatch.values.files import make_private_folder
+from plantwatch.values.progress import progress_bar
 from plantwatch.values.settings import split_address
 from plantwatch.values.times import DAY, SECOND
 from plantwatch_export.history import ReadOptions
@@ -83,7 +84,8 @@ async def _run(config: Path, mqtt_url: str, opcua_port: int, listen: str) -> Non
     setup = Setup.load(config)
     plan = setup.plan()
     own = {name: {(each.asset, each.name) for each in bound} for name, (_, bound) in bindings_by_source(plan).items()}
-    frames = {asset: simulator(plant).live(seed) for asset, (plant, seed, _) in PLANTS.items()}
+    with progress_bar("simulating the plant"):
+        frames = {asset: simulator(plant).live(seed) for asset, (plant, seed, _) in PLANTS.items()}
     async with (
         opcua_outlet("127.0.0.1", opcua_port, sorted(own["dcs"])) as opcua,
         mqtt_outlet(mqtt_url, "plant/{asset}", own["dcs"] | own["lab"]) as mqtt,
@@ -91,7 +93,8 @@ async def _run(config: Path, mqtt_url: str, opcua_port: int, listen: str) -> Non
         clock = _HeldClock(origin=(time.time_ns() + HEAD_START) // SECOND * SECOND)
         tracks, labs = _move_to(clock.origin, frames)
         _report_labs(config, labs, clock.origin)
-        past = _play_the_past(setup, frames, clock)
+        with progress_bar("playing the past"):
+            past = _play_the_past(setup, frames, clock)
         service = Service(config, clock, listen=listen)
         helpers = [asyncio.create_task(play(tracks, [opcua, mqtt], clock, clock.origin, repeat=True))]
         helpers += map(asyncio.create_task, [_narrate(service, past), _run_lab(config, labs, clock)])

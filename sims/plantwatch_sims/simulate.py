@@ -16,6 +16,7 @@ from plantwatch.runtime.logs import set_up_logging
 from plantwatch.runtime.loop import run_async
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.progress import progress_bar
 from plantwatch.values.settings import split_address
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.history import History, ReadOptions, read_history, read_runs
@@ -49,17 +50,20 @@ def simulate_command(
 ) -> None:
     """Play a simulator or a history file onto MQTT and an OPC UA server, or write a simulator's training files."""
     if out:
-        for path in write_training_files(plant, out, seed):
+        with progress_bar("simulating"):
+            paths = write_training_files(plant, out, seed)
+        for path in paths:
             print("Wrote", path)
         return
     if not (mqtt or opcua):
         raise UserError("say where to play it, with --mqtt URL or --opcua URL or both; or write files with --out DIR")
-    if plant in SIMULATORS:
-        histories = {asset: signals_of(plant, simulator(plant).live(seed))}
-    elif Path(plant).exists() or is_pattern(Path(plant)):
-        histories = {run or asset: each for run, each in read_runs(plant, run_column, options).items()}
-    else:
-        raise UserError(f'"{plant}" is neither a file nor a simulator; {suggest(plant, SIMULATORS)}')
+    with progress_bar("preparing what to play"):
+        if plant in SIMULATORS:
+            histories = {asset: signals_of(plant, simulator(plant).live(seed))}
+        elif Path(plant).exists() or is_pattern(Path(plant)):
+            histories = {run or asset: each for run, each in read_runs(plant, run_column, options).items()}
+        else:
+            raise UserError(f'"{plant}" is neither a file nor a simulator; {suggest(plant, SIMULATORS)}')
     print_notices(list(dict.fromkeys(notice for each in histories.values() for notice in each.notices)))
     for name, history in histories.items():
         check_name(name)

@@ -8,6 +8,7 @@ from plantwatch.runtime.loop import run_async
 from plantwatch.values import settings
 from plantwatch.values.config_lines import printable, signal_line
 from plantwatch.values.errors import UserError
+from plantwatch.values.progress import progress_bar
 
 
 def _opcua(text: str) -> Any:
@@ -45,10 +46,12 @@ def browse_command(
         security = security or ("sign_and_encrypt" if username or user_certificate or policy else "none")
         table |= {"security": security, "policy": policy, "certificates": certificates, "allow_expired": allow_expired}
         table |= {"user_certificate": user_certificate, "user_key": user_key}
-        lines = run_async(_browse_server(table, under, source or "dcs"))
+        with progress_bar("browsing the server"):
+            lines = run_async(_browse_server(table, under, source or "dcs"))
     elif scheme in ("mqtt", "mqtts", "tcp", "ssl"):
         table |= {"ca": ca, "certificate": certificate, "private_key": private_key}
-        lines = run_async(_browse_broker(table, topic, seconds, source or "broker"))
+        with progress_bar(f"listening for {seconds:g} s"):
+            lines = run_async(_browse_broker(table, topic, seconds, source or "broker"))
     else:
         raise UserError("the address must begin with opc.tcp://, mqtt:// or mqtts://")
     print("\n".join(lines))

@@ -28,6 +28,7 @@ from plantwatch.runtime.loop import run_async
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import at
+from plantwatch.values.progress import progress_bar
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MINUTE, SECOND, Duration, format_duration
 
@@ -41,10 +42,11 @@ def check_command(
 ) -> None:
     """Validate a config and self-test its models. With --connect, exit with 1 unless every signal is good."""
     set_up_logging(level=logging.WARNING)
-    setup, clock = Setup.load(config), Clock()
-    setup.require_sources()
-    plan = setup.plan()
-    setup.links(plan, clock)
+    with progress_bar("checking the config"):
+        setup, clock = Setup.load(config), Clock()
+        setup.require_sources()
+        plan = setup.plan()
+        setup.links(plan, clock)
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
     monitors = Table("monitor", "kind", "model", "assets", "period", "window", box=None)
     for batch in islice((part for whole in plan.batches for part in whole.by_task()), MOST_ROWS):
@@ -63,7 +65,9 @@ def check_command(
         with at("--wait"):
             limit = Duration.parse(f"{wait}s" if wait[-1:].isdigit() else wait)
         listener = _Listener(setup, plan, clock)
-        run_async(listener.listen(limit))
+        with progress_bar(f"listening for up to {format_duration(limit)}"):
+            set_up_logging(level=logging.WARNING)  # anew, so that warnings are printed above the bar
+            run_async(listener.listen(limit))
         signals_good, sources_good = listener.show_signals(console), listener.show_sources(console)
         if not (signals_good and sources_good):
             raise typer.Exit(1)

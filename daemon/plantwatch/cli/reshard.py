@@ -17,6 +17,7 @@ from plantwatch.runtime.shards.stores import deal_stores
 from plantwatch.runtime.shards.windows import deal_windows
 from plantwatch.state.lock import locked
 from plantwatch.values.errors import UserError
+from plantwatch.values.progress import progress_bar
 
 
 def reshard_command(
@@ -48,7 +49,8 @@ def reshard_command(
                 check_whole(holders, shards)
             _reshard(whole, folders, holders, shards, offline)
         if not offline:
-            run_async(sessions.end(whole, [each for each in folders if _is_gone(each, shards)]))
+            with progress_bar("ending the old sessions"):
+                run_async(sessions.end(whole, [each for each in folders if _is_gone(each, shards)]))
     print(f"The state is ready for {describe(shards)}.")
 
 
@@ -57,13 +59,15 @@ def _reshard(whole: Setup, folders: list[Folder], holders: list[Folder], shards:
     new = {each: each.setup(whole, shards) for each in folders if each.wanted}
     homes = {asset: each.path for each, setup in reversed([*old.items(), *new.items()]) for asset in assets_of(setup)}
     if not offline:
-        run_async(sessions.hand_over(whole, old, new, homes))
+        with progress_bar("asking the brokers for waiting lab results"):
+            run_async(sessions.hand_over(whole, old, new, homes))
 
     def stage() -> None:
         deal_windows({each.path: old[each] for each in old}, {each.incoming: new[each] for each in new})
         deal_stores(folders, shards)
 
-    move(folders, shards, stage)
+    with progress_bar("moving the state"):
+        move(folders, shards, stage)
     for folder, setup in new.items():
         arrived = [homes[asset] != folder.path for asset in assets_of(setup)]
         print(f"{folder.path}: {len(arrived):,} assets, {sum(arrived):,} of them moved here")

@@ -11,6 +11,7 @@ import yaml
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
+from plantwatch.values.progress import progress_bar
 from plantwatch_export.dashboards.boards import make_dashboards
 from plantwatch_export.dashboards.panels import DATASOURCE, FOLDER
 from plantwatch_export.dashboards.promql import JOB
@@ -45,9 +46,10 @@ def dashboards_command(
     if page and not re.fullmatch(r"https?://[^\s{}?#]+", page):
         raise UserError(f'--page: "{page}" is not a URL, like "http://edge1:9469"')
 
-    batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # limits go by task
-    rules = make_rules(page)
-    boards = list(make_dashboards(setup.config, batches, rules))
+    with progress_bar("making the dashboards"):
+        batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # limits go by task
+        rules = make_rules(page)
+        boards = list(make_dashboards(setup.config, batches, rules))
     source = DATASOURCE | {
         "name": "plantwatch",
         "access": "proxy",

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.progress import show_progress, with_progress
 from plantwatch.values.text import fold
 from plantwatch_export.history import names
 from plantwatch_export.history.files import Tables
@@ -76,7 +77,7 @@ def _read(
     """A file or sheet that holds no samples at all is left out, unless all are like that."""
     found, empty = [], []
     tables = Tables(options)
-    for source in sources:
+    for source in with_progress(sources, "reading the history"):
         if isinstance(source, pd.DataFrame):
             with at("DataFrame"):
                 tables.add_frame(source)
@@ -90,6 +91,7 @@ def _read(
             except NoSamples as error:
                 empty.append(f"{source}: {error}")
                 left_out.append((source.name, "holds no rows of data and is left out"))
+    show_progress(None, "reading times and numbers")
     for table in tables:
         try:
             samples = list(table_tags(table, run_column, options))

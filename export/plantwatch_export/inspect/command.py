@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
+from plantwatch.values.progress import progress_bar, show_progress
 from plantwatch_export.history import History, ReadOptions, Tag, read_runs
 from plantwatch_export.history.keys import SeveralRuns
 from plantwatch_export.history.names import RUN
@@ -46,14 +47,17 @@ def inspect_command(
         return
     if config is not None:
         raise UserError("--config is for a bundle: train one first, then inspect its .onnx file")
-    runs, run_column = _read(history, run_column, options)
-    found = profile(runs, run_column)
+    with progress_bar("reading the history"):
+        runs, run_column = _read(history, run_column, options)
+        show_progress(None, "summing up the tags")
+        found = profile(runs, run_column)
     if as_json:
         print_json(found)
     else:
         print(describe(found))
     if recipe is not None:
-        text = starter_recipe(runs, found, history, recipe.parent, options, task, target)
+        with progress_bar("writing the recipe"):
+            text = starter_recipe(runs, found, history, recipe.parent, options, task, target)
         _write(recipe, text, f"Check it, then run: plantwatch train {recipe} --out model.onnx")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace as replace_field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from plantwatch.engine.task import Batch
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.granted import read_granted
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.progress import show_progress
 from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
@@ -72,9 +73,10 @@ class Playback:
         self.batches = [batch for plan, _ in self._plays for batch in plan.batches]
 
     def players(self, until: int = NEVER) -> Iterator[Player]:
-        for plan, history in self._plays:
+        for number, (plan, history) in enumerate(self._plays):
             assets = {asset for block in plan.blocks for asset in block.names}
             player = Player(plan, history, [each for each in self._labs if each.asset in assets], until)
+            player.report = partial(self._show_progress, number)
             note(self.notices, *player.notices)
             yield player
 
@@ -104,6 +106,9 @@ class Playback:
         plans = [self._recording[0]] if self._recording else [plan for plan, _ in self._plays]
         return {asset: plan for plan in plans for asset in plan.assets}
 
+    def _show_progress(self, number: int, share: float) -> None:
+        show_progress((number + share) / len(self._plays), "playing the history")
+
     def _extent(self) -> str:
         if not self._plays:
             return ""
@@ -113,6 +118,7 @@ class Playback:
 
     @staticmethod
     def _recorded(plan: Plan, folder: Path) -> Iterator[tuple[Job, Results]]:
+        show_progress(None, "playing the recording")
         with at(folder):
             yield from play_recording(plan, folder)
 

@@ -1,6 +1,6 @@
 """Play history through the engine, as a log with no delay."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +37,7 @@ class Player:
         self, plan: Plan, history: History | Mapping[str, History], labs: Iterable[LabResult] = (), until: int = NEVER
     ) -> None:
         self.notices: list[str] = []
+        self.report: Callable[[float], None] = lambda share: None  # is told how much has been played
         labs = list(labs)
         self._tags = self._find_tags(plan, history, {(each.asset, each.signal) for each in labs})
         spans = [(int(tag.time[0]), int(tag.time[-1])) for tag in self._tags.values() if len(tag.time)]
@@ -73,6 +74,7 @@ class Player:
                 status = np.concatenate([tag.status[cut] for tag, cut in cuts])
                 self.engine.feed(Samples(channels.repeat(stop - starts), time, time, value, status))
             starts = stop
+            self.report((end - self.start) / max(self.end - self.start, 1))
             yield from self.engine.run(end + self._lateness * (end == self.end))
 
     def _find_tags(

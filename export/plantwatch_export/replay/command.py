@@ -8,6 +8,7 @@ import typer
 
 from plantwatch.values.errors import UserError
 from plantwatch.values.files import write_atomically
+from plantwatch.values.progress import progress_bar, show_progress
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
 from plantwatch_export.history.sources import is_among
@@ -43,25 +44,27 @@ def replay_command(
         if path and is_among(path, [*history, lab or target, truth or target, target]):
             raise UserError(f"{path}: is being read; give {option} another name")
     delay = parse_delay(lab_delay)
-    playback = Playback(
-        target, history, options, run_column=run_column, lab=lab, lab_delay=delay, between=(start, until)
-    )
-    scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
-    tally = Tally(with_excerpts=html is not None)
-    blocks = tally.watch(scoring.watch(playback) if scoring else playback)
-    if out and write:
-        try:
-            with write_atomically(out) as file:
-                write(blocks, playback.batches, file)
-        except OSError as error:
-            raise UserError(f"{out}: {error.strerror or error}") from None
-    else:
-        for _ in blocks:
-            pass
-    summary = tally.summary(playback.notices)
-    if html:
-        write_report(html, target, tally.events)
-    summary.scores = scoring.scorecard() if scoring else None
+    with progress_bar("loading the models"):
+        playback = Playback(
+            target, history, options, run_column=run_column, lab=lab, lab_delay=delay, between=(start, until)
+        )
+        scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
+        tally = Tally(with_excerpts=html is not None)
+        blocks = tally.watch(scoring.watch(playback) if scoring else playback)
+        if out and write:
+            try:
+                with write_atomically(out) as file:
+                    write(blocks, playback.batches, file)
+            except OSError as error:
+                raise UserError(f"{out}: {error.strerror or error}") from None
+        else:
+            for _ in blocks:
+                pass
+        show_progress(None, "summing up")
+        summary = tally.summary(playback.notices)
+        if html:
+            write_report(html, target, tally.events)
+        summary.scores = scoring.scorecard() if scoring else None
     print_notices(summary.notices)
     if as_json:
         print_json(summary)

@@ -22,6 +22,7 @@ from plantwatch.state.journal import write_checkpoint
 from plantwatch.state.lock import locked
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
+from plantwatch.values.progress import progress_bar
 from plantwatch.values.times import MINUTE, SECOND, format_time
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
@@ -49,7 +50,7 @@ def seed_command(
     setup = Setup.load(config, Shard.parse(shard) if shard else None)
     if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
-    with locked(setup.state_dir):
+    with locked(setup.state_dir), progress_bar("loading the config"):
         claim(setup)
         playback = Playback(setup, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
         if lacks_zone(playback.notices):  # hours out, it would fill the windows with the wrong rows

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from plantwatch.values.progress import progress_bar, show_progress
 from plantwatch_export.report import number
 from plantwatch_export.terminal import print_notices, table
 
@@ -20,21 +20,11 @@ def train_command(
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Fit on this Dask scheduler's workers")] = None,
 ) -> None:
     """Fit a recipe's networks, judge them against baselines, and write the bundle with an HTML report beside it."""
-    from plantwatch_export.training.pipeline import train  # torch takes seconds to load, and --help should not
-
     out = out or recipe.with_suffix(".onnx")
-    errors = Console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("", total=1)
-        trained = train(
-            recipe,
-            out=out,
-            device=device,
-            jobs=jobs,
-            dask=dask,
-            progress=lambda share, note: bar.update(task, completed=share, description=note),
-        )
+    with progress_bar("starting"):
+        from plantwatch_export.training.pipeline import train  # torch takes seconds to load, and --help should not
+
+        trained = train(recipe, out=out, device=device, jobs=jobs, dask=dask, progress=show_progress)
     print_notices(trained.notices)
     verdict, judgement = trained.verdict, trained.judgement
     header = [f"on {trained.judged_on} data", *next(iter(verdict.measures.values()))]

@@ -12,6 +12,7 @@ from plantwatch.monitors.bundle import Bundle, Manifest
 from plantwatch.monitors.tasks import TASKS
 from plantwatch.monitors.tasks.classify import ScoreKind
 from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.progress import progress_bar
 from plantwatch.values.settings import lookup
 from plantwatch.values.times import Period
 from plantwatch_export.history import ReadOptions
@@ -76,9 +77,10 @@ def wrap_command(
         labels=names if task == "classify" else (),
         outputs=() if task == "classify" else names,
     )
-    past = Past(history, run_column, options, manifest) if history else None
+    with progress_bar("reading the history"):
+        past = Past(history, run_column, options, manifest) if history else None
     print_notices(past.notices if past else ())
-    with at(model):
+    with at(model), progress_bar("trying the model"):
         wrapped = wrap(graph, manifest, layout, scores, past.sample() if past else None)
         if past:
             wrapped = judge(wrapped, past, target)
