@@ -11,6 +11,7 @@ from plantwatch.connectors import SOURCES
 from plantwatch.connectors.announced import unit_conflict
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.timing import AssetTiming, TimeBase
+from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.log import FIRST, LabResult, Samples, join
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
@@ -24,6 +25,15 @@ MAX_WAITING = 2_000_000  # samples in one inbox; the service empties it several 
 class Source(Protocol):
     async def run(self) -> None:
         """Fill the inbox until cancelled, reconnecting as needed. If it raises, the service starts it again."""
+
+
+class Historian(Protocol):
+    async def read(self, indexes: Indexes, start: int, end: int) -> Samples | None:
+        """All that is stored of these signals from `start` to `end`, and each one's last sample before, in any order.
+
+        Times are the source's own, and arrivals are not looked at. A signal without history has no samples. None means
+        that it cannot be read just now, and is asked for again later. One call runs at a time, and may be cancelled.
+        """
 
 
 class SourceSettings(Settings, frozen=True, kw_only=True):
@@ -80,6 +90,7 @@ class Inbox(Link):
         self.problems: dict[int, str] = {}  # by index: what is wrong with one signal, such as an unknown node
         self.labs: list[LabResult] = []  # append only what is safely stored
         self.flush: Callable[[], None] = lambda: None  # set by a source that holds samples back, to make it add them
+        self.historian: Historian | None = None  # set by a source for as long as it may have history
         self._unit_conflicts: dict[int, str] = {}  # by index
         self._units_checked = 0  # of the batches
         self._timed = np.array([settings.time == "source"])  # these two: one for all signals, or [signals]

@@ -1,4 +1,4 @@
-"""The engine's only input: samples, link events and lab results, in order of arrival."""
+"""The engine's only input: samples, link events, lab results and history, in order of arrival."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +26,15 @@ class Samples(NamedTuple):
         columns = np.broadcast_arrays(np.atleast_1d(channel), time, arrival, value, status)
         types = np.intp, np.int64, np.int64, np.float64, np.uint8
         return cls._make(column.astype(dtype, copy=False) for column, dtype in zip(columns, types, strict=True))
+
+
+class History(NamedTuple):
+    """Samples of the past. They repair the rows from `start` to `end`, and are never a signal's present value."""
+
+    samples: Samples  # sorted by channel, then by time. Those before `start` say what held then
+    start: int
+    end: int
+    complete: bool  # none is left out up to `end`, so a value holds until the next. Else they are only some
 
 
 class LabResult(msgspec.Struct, frozen=True):
