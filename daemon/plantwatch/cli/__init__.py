@@ -19,6 +19,7 @@ COMMANDS = {
     "check": ("plantwatch.cli.check:check_command", "Validate a config; with --connect, show live values"),
     "seed": ("plantwatch_export.seed.command:seed_command", "Fill a config's windows from a history file"),
     "run": ("plantwatch.cli.run:run_command", "Run the daemon"),
+    "swap": ("plantwatch.cli.swap:swap_command", "Replace a config's model with a new bundle, or go back"),
     "lab": ("plantwatch.cli.lab:app", "Add, withdraw or list lab results"),
     "dashboards": ("plantwatch_export.dashboards:dashboards_command", "Write Grafana and Prometheus files"),
     "reshard": ("plantwatch.cli.reshard:reshard_command", "Move assets' state when the shard count changes"),

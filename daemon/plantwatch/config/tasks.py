@@ -17,9 +17,12 @@ from plantwatch.values.settings import lookup
 class Tasks:
     """Makes each monitor's task, loading each model file once."""
 
-    def __init__(self, old: "Tasks | None" = None) -> None:
-        """What `old` made of a file that has not changed is used again, so a reload pays only for new models."""
-        self._by_path: dict[Path, Bundle] = {}
+    def __init__(self, old: "Tasks | None" = None, instead: Mapping[Path, Bundle] = {}) -> None:
+        """What `old` made of a file that has not changed is used again, so a reload pays only for new models.
+
+        The bundles in `instead` stand in for those files.
+        """
+        self._by_path = dict(instead)
         self._bundles: WeakValueDictionary[str, Bundle] = old._bundles if old else WeakValueDictionary()
         self._made: WeakValueDictionary[str, Task] = old._made if old else WeakValueDictionary()
 

@@ -24,6 +24,7 @@ from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.runtime.ticker import Ticker
 from plantwatch.state import installation
+from plantwatch.state.bundles import keep_copies
 from plantwatch.state.granted import read_granted, write_granted
 from plantwatch.state.journal import Journal
 from plantwatch.state.lock import Lock, locked
@@ -97,6 +98,7 @@ class Service:
                 await links.labs_read(1)
                 del plan, links  # a reload must be able to free them
                 spare_the_collector()
+                self._keep_models()
                 self.started.set()
                 notify("READY=1")
                 log.info("running: %s; the page is at http://%s", self._summary(), self.setup.config.http.listen)
@@ -144,9 +146,13 @@ class Service:
         if reread:
             self.reloads, self.reload_error = self.reloads + 1, ""
             log.info("reloaded; running: %s", self._summary())
+            self._keep_models()
         await old.stop(CLOSE_SECONDS, keep=links)  # a new link may need an old one's port, client id or outbox
         links.start()
         self._loader.submit(write_granted, setup.state_dir, granted)
+
+    def _keep_models(self) -> None:
+        self._loader.submit(keep_copies, self.setup.state_dir, self.setup.path, self.setup.digests)
 
     def _granted_now(self) -> dict[str, int]:
         """A server that is away is taken to grant what it did before."""

@@ -73,6 +73,12 @@ class Setup:
         models = [monitor.model for block in self.config.assets for monitor in block.monitors.values()]
         return [each for each in dict.fromkeys([self.path, *tables, *models]) if each]
 
+    @property
+    def digests(self) -> dict[Path, str]:
+        """Of each model file, as it was loaded."""
+        models = (monitor.model for block in self.blocks if block.names for monitor in block.monitors.values())
+        return {path: self.tasks.bundle(path).digest for path in models if path}
+
     def context(self, clock: Clock, *, probe: bool = False) -> Context:
         return Context(self.state_dir, clock, self.config.timezone, self.shard.index if self.shard else None, probe)
 
