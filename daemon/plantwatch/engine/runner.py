@@ -1,14 +1,15 @@
 """One batch at work: rows into its ring, and windows into a job."""
 
 from bisect import bisect_right
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.align import Aligner, Rows
-from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.arrays import Floats, Indexes
 from plantwatch.engine.intake import Rules
 from plantwatch.engine.job import Job
 from plantwatch.engine.latest import load_results, save_results
@@ -20,6 +21,14 @@ from plantwatch.engine.stage import Block
 from plantwatch.engine.stillness import Habits, Stillness, habits
 from plantwatch.engine.window import Ring
 from plantwatch.engine.wiring import Wiring
+
+
+class Taken(NamedTuple):
+    """Rows that went into a ring, for whoever keeps them."""
+
+    rows: Rows  # [ticks, assets, inputs], in the signals' own units
+    gate: Verdicts  # [ticks, assets], what `run_when` says
+    gate_values: Floats | None = None  # [ticks, assets that have a `run_when`], of its signal
 
 
 class Runner:
@@ -44,6 +53,7 @@ class Runner:
         self.alerts = Alerts(batch)
         self.labs: list[tuple[int, LabResult]] = []  # for the next job
         self.job: Job | None = None  # the one that is running
+        self.watcher: Callable[[Taken], None] | None = None
         self.latest = Results.all_bad(batch, 0, verdict(Reason.WARMING_UP), repeat=True)
 
     @property
@@ -53,7 +63,7 @@ class Runner:
 
     def push(self, aligned: Rows, live: bool) -> Job | None:
         """Bring the ring up to date. Live, only the newest tick is run, and none while the last is still running."""
-        values = aligned.values.take(self._columns, axis=1)
+        values = measured = aligned.values.take(self._columns, axis=1)
         gate = self._gate(aligned)
         with np.errstate(over="ignore", invalid="ignore"):  # the values of bad samples may be anything
             if self._converts:
@@ -63,6 +73,10 @@ class Runner:
             if (stuck := self._stillness.stuck(values, verdicts, gate)) is not None:
                 verdicts = np.maximum(verdicts, verdict(stuck * Reason.STUCK, self._input_blame))
             windows = self.ring.push(values, verdicts)
+        if self.watcher:
+            gates = self.wiring.gate.channels
+            gate_values = aligned.values[:, self.aligner.columns(gates)] if len(gates) else None
+            self.watcher(Taken(Rows(aligned.times, measured, verdicts), gate, gate_values))
         if self.job is not None:
             return None
         if live and len(rows.times) > 1:
