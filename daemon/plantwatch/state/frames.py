@@ -4,9 +4,11 @@ A frame is MessagePack followed by the bytes of its arrays, which are written an
 """
 
 import math
+import os
 import struct
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
@@ -14,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.config.plan import Plan, channel_keys
-from plantwatch.engine.log import LabResult, Samples
+from plantwatch.engine.log import LabResult, Samples, take
 from plantwatch.engine.snapshot import Keys, Table
 from plantwatch.values.errors import UserError
 
@@ -37,10 +39,15 @@ class Checkpoint(msgspec.Struct, frozen=True):
     labs: list[LabResult]
     continues: bool  # the file before it holds every step up to `now`
     format: int = 1  # of the tables
+    rules: dict[str, Any] = {}  # the columns of `Rules` for each block's signals, so that a reader needs no config
 
     @classmethod
     def of(cls, plan: Plan, now: int, tables: list[Table], labs: list[LabResult], continues: bool) -> "Checkpoint":
-        return cls(now, plan.identities, list(tables), labs, continues, FORMAT)
+        starts = accumulate((len(block.names) * len(block.signals) for block in plan.blocks), initial=0)
+        blocks = ((start, block) for start, block in zip(starts, plan.blocks, strict=False) if block.names)
+        first_assets = [start + place for start, block in blocks for place in range(len(block.signals))]
+        rules = take(plan.circuit.rules, np.array(first_assets, np.intp))._asdict()
+        return cls(now, plan.identities, list(tables), labs, continues, FORMAT, rules)
 
     @property
     def blocks(self) -> list[tuple[list[str], list[tuple[str, str]]]]:
@@ -51,6 +58,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
     def keys(self) -> Keys:
         """Of the channels that the steps refer to."""
         return np.concatenate([channel_keys(*block) for block in self.blocks])
+
+
+class _Outline(msgspec.Struct):
+    now: int
+    blocks: msgspec.Raw
+    continues: bool
 
 
 class Step(msgspec.Struct, frozen=True, array_like=True):
@@ -114,16 +127,33 @@ def write_frame(file: BinaryIO, frame: Checkpoint | Step) -> int:
 
 def read(file: BinaryIO) -> tuple[Checkpoint, Iterator[Step]]:
     """The steps end before the first that is not whole, such as one that a power cut tore. Arrays are read-only."""
-    line = file.readline(64)
-    version = line.removeprefix(_MAGIC).strip()
-    if not line.startswith(_MAGIC) or not version.isdigit():
-        raise Damaged
-    if int(version) > FORMAT:
-        raise UserError(f"has state format {int(version)}, newer than this plantwatch reads; upgrade it")
+    check_version(file, _MAGIC, FORMAT, "state")
     frames = _frames(file)
     if (first := next(frames, None)) is None:
         raise Damaged
     return _decode(Checkpoint, *first), (_decode(Step, *each) for each in frames)
+
+
+def peek(file: BinaryIO) -> Checkpoint:
+    """The checkpoint without its arrays, which is much sooner read. It is not checked."""
+    check_version(file, _MAGIC, FORMAT, "state")
+    try:
+        head_size = _PREFIX.unpack(file.read(_PREFIX.size))[0]
+        head = file.read(min(head_size, os.fstat(file.fileno()).st_size))
+        found = msgspec.msgpack.decode(head, type=_Outline)
+    except (struct.error, msgspec.DecodeError):
+        raise Damaged from None
+    return Checkpoint(found.now, found.blocks.copy(), [], [], found.continues)
+
+
+def check_version(file: BinaryIO, magic: bytes, newest: int, what: str) -> None:
+    """Read a file's first line."""
+    line = file.readline(64)
+    version = line.removeprefix(magic).strip()
+    if not line.startswith(magic) or not version.isdigit():
+        raise Damaged
+    if int(version) > newest:
+        raise UserError(f"has {what} format {int(version)}, newer than this plantwatch reads; upgrade it")
 
 
 def _frames(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:

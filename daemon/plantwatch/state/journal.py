@@ -1,7 +1,7 @@
 """The journal: files that each hold a checkpoint and the engine's input since.
 
 Appending the input costs flash far less than rewriting the windows every few seconds would. The newest file restores
-the daemon; kept for longer, the files are the recording.
+the daemon; kept for longer, the files are the samples of the recording. Its rows are in `rows/`.
 """
 
 import errno
@@ -9,6 +9,7 @@ import logging
 import os
 import queue
 import re
+import shutil
 import threading
 import time
 from contextlib import suppress
@@ -20,6 +21,7 @@ from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
 from plantwatch.engine.log import LabResult
 from plantwatch.state.frames import Checkpoint, Step, write_frame, write_header
+from plantwatch.state.rows.recorder import Recorder
 from plantwatch.values.errors import at
 from plantwatch.values.files import file_id, make_private_folder, write_atomically
 from plantwatch.values.times import SECOND
@@ -31,12 +33,13 @@ RETRY_SECONDS = 5
 MAX_REDO_SECONDS = 5  # of work that a restart has to repeat
 LEAST_BYTES = 2**20  # of steps between checkpoints
 MAX_QUEUED_BYTES = 2**26  # of steps that wait for a slow disk
+_NAME = re.compile(r"\d+\.log")
 _REACHED = b"plantwatch reached 1 %020d\n"
 
 
 def journal_files(state_dir: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(path for path in (state_dir / "journal").glob("*.log") if path.stem.isdecimal())
+    return [state_dir / "journal" / name for name in _names(state_dir)]
 
 
 def reached(state_dir: Path) -> int:
@@ -57,8 +60,11 @@ class Journal:
     """Writes on its own thread, so a slow or full disk never holds up a tick."""
 
     def __init__(self, state_dir: Path, recording: Recording | None) -> None:
-        self.state_dir, self.recording = state_dir, recording
-        self.errors = 0
+        self.state_dir, self.recording = state_dir, recording or Recording(enabled=False)
+        self._errors = 0
+        self._closed: dict[str, os.stat_result] = {}  # the files before the newest, by name
+        self._bytes = 0  # of all files, at the last checkpoint
+        self._rows = Recorder(state_dir, lambda: self._bytes)
         self._queue: queue.SimpleQueue[Checkpoint | Step | int | None] = queue.SimpleQueue()
         self._queued = self._taken = 0  # bytes of steps; one counter for each thread
         self._file: BinaryIO | None = None
@@ -68,6 +74,10 @@ class Journal:
         self._room, self._work = 0, 0.0  # bytes and seconds until the next checkpoint is due
         self._thread = threading.Thread(target=self._write, name="journal", daemon=True)
         self._thread.start()
+
+    @property
+    def errors(self) -> int:
+        return self._errors + self._rows.errors
 
     @property
     def lost(self) -> bool:
@@ -80,6 +90,8 @@ class Journal:
         return (self._room < 0 or self._work > MAX_REDO_SECONDS) and self._queue.qsize() < 3  # they are large
 
     def checkpoint(self, plan: Plan, engine: Engine, labs: list[LabResult], *, continues: bool = True) -> None:
+        """Call it for each new engine, whose rows are then recorded too."""
+        self._rows.follow(plan, engine, self.recording)
         frame = Checkpoint.of(plan, engine.now, engine.snapshot(), labs, continues and not self.lost)
         size = sum(column.nbytes for table in frame.tables for column in table[3].values())
         self._room, self._work, self._lost_at = max(2 * size, LEAST_BYTES), 0.0, None
@@ -99,6 +111,7 @@ class Journal:
 
     def close(self, timeout: float) -> None:
         self._queue.put(None)
+        self._rows.close(timeout)
         self._thread.join(timeout)
 
     def _check_file(self, file: BinaryIO) -> None:
@@ -107,12 +120,12 @@ class Journal:
         if file_id(path) != (own.st_dev, own.st_ino) or own.st_size != file.tell():
             log.warning("%s was deleted or replaced; the state is saved anew", path)
             self._close_file()
-            self.errors += 1
+            self._errors += 1
             self._lost_at = time.monotonic() - RETRY_SECONDS
 
     def _lose(self, cause: object) -> None:
         log.warning("%s: cannot save state, so a restart would lose the windows: %s", self.state_dir, cause)
-        self.errors += 1
+        self._errors += 1
         self._lost_at = time.monotonic()
 
     def _write(self) -> None:
@@ -181,21 +194,36 @@ class Journal:
                 log.warning("%s: the disk is full, so %s is deleted", self.state_dir, files[0].name)
                 files[0].unlink()
 
-    def _prune(self, recording: Recording | None) -> None:
-        """Keep two files at least, in case the newest is damaged."""
-        total = 0
-        for number, path in enumerate(reversed(journal_files(self.state_dir))):
+    def _prune(self, recording: Recording) -> None:
+        """Keep two files at least, in case the newest is damaged. Rows come first under the cap."""
+        folder, known, found = self.state_dir / "journal", self._closed, {}
+        *older, newest = _names(self.state_dir)
+        for name in older:
             with suppress(FileNotFoundError):  # somebody else was quicker
-                found = path.stat()
-                total += found.st_size + (self._room if number == 0 else 0)
-                age = (time.time() - found.st_mtime) * SECOND
-                if number >= 2 and not (recording and total <= recording.max_mb * 1e6 and age <= recording.keep):
-                    path.unlink()
+                found[name] = known.get(name) or (folder / name).stat()  # a thousand looks each time would be slow
+        size = (folder / newest).stat().st_size + sum(each.st_size for each in found.values())
+        rows = self._rows.store.size
+        room = recording.cap(shutil.disk_usage(folder).free + size + rows) - rows - self._room
+        oldest = time.time() - recording.keep / SECOND
+        for name, each in list(found.items())[:-1]:
+            if recording.enabled and size <= room and each.st_mtime >= oldest:
+                break
+            (folder / name).unlink(missing_ok=True)
+            size -= found.pop(name).st_size
+        self._closed, self._bytes = found, size
+
+
+def _names(state_dir: Path) -> list[str]:
+    """Of the journal's files, oldest first."""
+    try:
+        return sorted(filter(_NAME.fullmatch, os.listdir(state_dir / "journal")))  # noqa: PTH208  paths are slow to make
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def _start_file(state_dir: Path, checkpoint: Checkpoint) -> BinaryIO:
     make_private_folder(state_dir)
-    number = max((int(path.stem) for path in journal_files(state_dir)), default=0) + 1
+    number = max((int(name.removesuffix(".log")) for name in _names(state_dir)), default=0) + 1
     path = state_dir / "journal" / f"{number:010}.log"
     with write_atomically(path) as file:
         write_header(file)
