@@ -58,7 +58,7 @@ def check_command(
         for name in (each for each in batch.common.lab_targets if taps[each] < len(batch.assets)):
             some = " on some assets" if taps[name] else ""
             console.print(f'{batch.name} will run uncorrected{some}: add a signal "{name}" from a lab source.')
-    for line in _cannot_alarm(plan, clock.now()):
+    for line in [*_cannot_alarm(plan, clock.now()), *plan.shadow_notices]:
         console.print(line, soft_wrap=True)
     console.print(f"\n{config} is valid.")
     if connect:
@@ -75,7 +75,7 @@ def check_command(
 
 def _cannot_alarm(plan: Plan, now: int) -> Iterator[str]:
     alike = defaultdict(list)
-    for batch in plan.batches:
+    for batch in plan.published:
         for number, asset in enumerate(batch.assets):
             if why := batch.task_of(number).cannot_alarm(asset, now):
                 alike[batch.name, why].append(asset)

@@ -62,7 +62,7 @@ def swap_command(
 
 
 def _users(setup: Setup) -> Users:
-    users = defaultdict(list)
+    users: Users = defaultdict(list)
     for block in setup.blocks:
         for name, monitor in block.monitors.items():
             if monitor.model:

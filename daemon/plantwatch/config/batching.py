@@ -38,6 +38,7 @@ def _join(monitors: list[WiredMonitor], signal_names: Sequence[str | None], grac
         lateness=first.lateness,
         valid_for=first.task.period + first.lateness + grace,
         signal_names=signal_names,
+        shadow_of=first.shadow_of,
     )
     # Each monitor, and the places of its block's assets in the batch.
     placed = list(zip(monitors, np.split(np.arange(len(batch.assets)), np.cumsum(counts[:-1], dtype=int)), strict=True))

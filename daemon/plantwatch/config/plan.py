@@ -13,11 +13,11 @@ import numpy as np
 from plantwatch.config.assets import Assets
 from plantwatch.config.batching import make_batches
 from plantwatch.config.tasks import Tasks
-from plantwatch.config.wired_block import MakeTask, Traits, WiredBlock
+from plantwatch.config.wired_block import MakeTask, Traits, WiredBlock, WiredMonitor
 from plantwatch.engine.log import join
 from plantwatch.engine.settings import Signal
 from plantwatch.engine.snapshot import Keys, keys_of
-from plantwatch.engine.task import Batch
+from plantwatch.engine.task import Batch, Identity
 from plantwatch.engine.wiring import Circuit
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import MILLISECOND
@@ -31,10 +31,28 @@ class Plan:
     blocks: Sequence[Assets]
     circuit: Circuit
     assumed_units: Sequence[Mapping[str, str]]  # for each block: the units of signals that declare none
+    shadow_problems: Mapping[Identity, str]  # why a monitor's shadow does not run
 
     @property
     def batches(self) -> list[Batch]:
         return [wiring.batch for wiring in self.circuit.wirings]
+
+    @property
+    def published(self) -> list[Batch]:
+        """The batches that are no shadows."""
+        return [batch for batch in self.batches if not batch.shadow_of]
+
+    @cached_property
+    def shadows(self) -> dict[Identity, Batch]:
+        """By the monitor that each runs beside."""
+        return {
+            Identity(asset, of): batch for batch in self.batches if (of := batch.shadow_of) for asset in batch.assets
+        }
+
+    @property
+    def shadow_notices(self) -> list[str]:
+        problems = dict.fromkeys((each.monitor, problem) for each, problem in self.shadow_problems.items())
+        return [f"the shadow of {monitor} does not run: {problem}" for monitor, problem in problems]
 
     @cached_property
     def identities(self) -> msgspec.Raw:
@@ -88,7 +106,8 @@ def make_plan(
     signal_names = [None, *dict.fromkeys(name for block in blocks for name in block.signals)]
     blame = {name: number for number, name in enumerate(signal_names)}
     sentinels = max((len(signal.sentinels) for block in blocks for signal in block.signals.values()), default=0)
-    monitors = (monitor for block in wired if block.settings.names for monitor in block.monitors.values())
+    monitors = [monitor for block in wired if block.settings.names for monitor in block.monitors.values()]
+    monitors += _shadows_that_fit(wired, MAX_WINDOW_VALUES - sum(map(_window_values, monitors)))
     circuit = Circuit(
         keys=np.concatenate([channel_keys(*_identify(block)) for block in blocks]),
         rules=join([block.rules(blame, sentinels) for block in wired]),
@@ -97,12 +116,31 @@ def make_plan(
         wirings=make_batches(monitors, signal_names, grace, apart),
     )
     _check_size(circuit)
-    return Plan(blocks, circuit, [block.assumed_units for block in wired])
+    problems = {
+        Identity(asset, name): problem
+        for block in wired
+        for name, problem in block.shadow_problems.items()
+        for asset in block.settings.names
+    }
+    return Plan(blocks, circuit, [block.assumed_units for block in wired], problems)
 
 
 def channel_keys(assets: Sequence[str], signals: Sequence[tuple[str, str]]) -> Keys:
     """The keys of a block's channels, from its assets' names and its signals' names and identities."""
     return (keys_of(assets, b"asset")[:, None] ^ keys_of(map("\x1e".join, signals), b"signal")).ravel()
+
+
+def _window_values(monitor: WiredMonitor) -> int:
+    return len(monitor.block.settings.names) * len(monitor.inputs) * monitor.task.window
+
+
+def _shadows_that_fit(blocks: Sequence[WiredBlock], room: int) -> Iterator[WiredMonitor]:
+    for shadow in (each for block in blocks for each in block.shadows):
+        if _window_values(shadow) > room:
+            shadow.block.shadow_problems[str(shadow.shadow_of)] = "its windows are too large beside the others"
+        else:
+            room -= _window_values(shadow)
+            yield shadow
 
 
 def _check_size(circuit: Circuit) -> None:

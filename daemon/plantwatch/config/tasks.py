@@ -1,5 +1,6 @@
 """Make the task of each monitor."""
 
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -11,7 +12,10 @@ from plantwatch.engine.task import Task
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.calculators import CALCULATORS
 from plantwatch.monitors.tasks import TASKS
+from plantwatch.values.errors import UserError, at
 from plantwatch.values.settings import lookup
+
+SHADOW_SECONDS = 20.0
 
 
 class Tasks:
@@ -24,6 +28,8 @@ class Tasks:
         """
         self._by_path = dict(instead)
         self._bundles: WeakValueDictionary[str, Bundle] = old._bundles if old else WeakValueDictionary()
+        self._refused: dict[Path, str] = {}  # shadows, and why
+        self._hanging: set[tuple[Path, int]] = old._hanging if old else set()  # shadows, with their files' times
         self._made: WeakValueDictionary[str, Task] = old._made if old else WeakValueDictionary()
 
     def bundle(self, path: Path) -> Bundle:
@@ -36,7 +42,30 @@ class Tasks:
         """`signals` are by input name."""
         if monitor.model is None:
             return self._calculator(monitor, signals)
-        return self._model_task(monitor, self.bundle(monitor.model), signals)
+        load = self._shadow if monitor.model == monitor.shadow else self.bundle
+        return self._model_task(monitor, load(monitor.model), signals)
+
+    def _shadow(self, path: Path) -> Bundle:
+        """Each file is tried once, and for a limited time, since the other monitors wait meanwhile."""
+        if path not in self._by_path and path not in self._refused:
+            with at(path):
+                stamp = path, path.stat().st_mtime_ns
+            self._refused[path] = f"{path}: did not load within {SHADOW_SECONDS:.0f} s; the model may hang"
+            if stamp not in self._hanging:
+                thread = threading.Thread(target=self._try, args=[path], daemon=True)
+                thread.start()
+                thread.join(SHADOW_SECONDS)
+                if thread.is_alive():
+                    self._hanging.add(stamp)
+        if path not in self._by_path:
+            raise UserError(self._refused[path])
+        return self._by_path[path]
+
+    def _try(self, path: Path) -> None:
+        try:
+            self.bundle(path)
+        except Exception as error:
+            self._refused[path] = str(error)
 
     def _calculator(self, monitor: Monitor, signals: Mapping[str, Signal]) -> Task:
         key = repr((monitor, [(name, each.unit, each.aggregate) for name, each in signals.items()]))

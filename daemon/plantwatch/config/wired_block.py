@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from plantwatch.config.assets import Assets
 from plantwatch.engine.arrays import Indexes
@@ -56,6 +57,7 @@ class WiredMonitor:
     upstream: frozenset[str]  # the monitors whose outputs it reads
     chain: int  # the most monitors in a row that end with it
     outputs: list[tuple[str, str]] = field(default_factory=list)  # a field, and a signal that it feeds
+    shadow_of: str | None = None
 
 
 class WiredBlock:
@@ -67,6 +69,8 @@ class WiredBlock:
         """`start` is its first channel, and `place` its key in the user's file."""
         self.settings = settings
         self.monitors: dict[str, WiredMonitor] = {}
+        self.shadows: list[WiredMonitor] = []
+        self.shadow_problems: dict[str, str] = {}  # by monitor: why its shadow does not run
         self.assumed_units: dict[str, str] = {}  # by signal that declares none: the unit that its readers take it in
         self._start, self._place, self._traits, self._make_task = start, place, traits, make_task
         self._number = {name: number for number, name in enumerate(settings.signals)}
@@ -83,6 +87,9 @@ class WiredBlock:
             self._monitor(name)
         for name, monitor in given.items():
             self.monitors[monitor].outputs.append((self._output(name).name, name))
+        for name, each in settings.monitors.items():
+            if each.shadow and settings.names:
+                self._add_shadow(name, each)
 
     def channels(self, *signals: str) -> Indexes:
         """`[assets, signals]`"""
@@ -152,6 +159,21 @@ class WiredBlock:
             self.monitors[name] = self._wire(name, self.settings.monitors[name])
             self._open.pop()
         return self.monitors[name]
+
+    def _add_shadow(self, name: str, monitor: Monitor) -> None:
+        """Whatever is wrong with it, the rest runs as it would without. So it has no say in the signals of others."""
+        units, intervals, ages = dict(self.assumed_units), dict(self._intervals), dict(self._longest_ages)
+        try:
+            shadow = self._wire(name, replace(monitor, model=monitor.shadow, alerts=[]))
+        except Exception as error:
+            self.shadow_problems[name] = str(error) if isinstance(error, UserError) else repr(error)
+        else:
+            shadow.name, shadow.shadow_of = f"{name}/shadow", name  # no name of the user's has a slash
+            if shadow.task.id != self.monitors[name].task.id:  # as after a swap
+                self.shadows.append(shadow)
+        self.assumed_units = units
+        self._intervals |= intervals
+        self._longest_ages |= {signal: ages.get(signal, NEVER) for signal in intervals}
 
     def _wire(self, name: str, monitor: Monitor) -> WiredMonitor:
         signals = self.settings.signals

@@ -37,11 +37,23 @@ class Board:
         self._clock = clock
         self._entries: dict[Batch, Entry] = {}
         self._listeners: Sequence[Listener] = ()
+        self._keepers: Sequence[Listener] = ()
 
-    def configure(self, runners: Iterable[Runner], listeners: Sequence[Listener], sent_before: int = 0) -> None:
-        """Ticks that closed up to `sent_before` may have been published by an earlier process."""
+    def configure(
+        self,
+        runners: Iterable[Runner],
+        sinks: Sequence[Listener],
+        sent_before: int = 0,
+        keepers: Sequence[Listener] = (),
+    ) -> None:
+        """Ticks that closed up to `sent_before` may have been published by an earlier process.
+
+        `keepers` hear of shadows too, and `sinks` never do.
+        """
         sent = {each: entry.sent_until for batch, entry in self._entries.items() for each in batch.identities}
-        self._entries, self._listeners = {}, listeners
+        self._entries = {}
+        self._listeners = [*sinks, *keepers]
+        self._keepers = keepers
         for runner in runners:
             batch = runner.batch
             sent_until = sent_before - batch.lateness
@@ -50,8 +62,10 @@ class Board:
                 sent_until = min(sent_until, now)  # a tick that is yet to come is too dear to hold back
             sent_until = max(sent_until, *(sent.get(each, sent_until) for each in batch.identities))
             self._entries[batch] = Entry(runner, runner.latest, sent_until)
-        for listener in listeners:
-            listener.configure(list(self._entries))
+        for sink in sinks:
+            sink.configure([batch for batch in self._entries if not batch.shadow_of])
+        for keeper in keepers:
+            keeper.configure(list(self._entries))
         for entry in self._entries.values():
             self.post(replace(entry.results, repeat=True))
 
@@ -83,7 +97,7 @@ class Board:
             results = replace(results, repeat=True)
         entry.results = results
         entry.sent_until = max(entry.sent_until, time)
-        for listener in self._listeners:
+        for listener in self._keepers if results.batch.shadow_of else self._listeners:
             listener.publish(results)
 
 

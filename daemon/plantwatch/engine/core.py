@@ -200,7 +200,7 @@ class Engine:
             if job := runner.push(rows, self.live):
                 jobs.append(job)
                 skipped -= len(job.block.times)
-            if skipped:
+            if skipped and not runner.batch.shadow_of:
                 self.skipped[runner.batch.name] += skipped
         return jobs
 

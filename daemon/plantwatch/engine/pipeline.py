@@ -70,8 +70,8 @@ class Pipeline:
         """The stage of that class, and its state."""
         return next(((stage, self.states[stage.name]) for stage in self.stages if isinstance(stage, kind)), None)
 
-    def table_name(self, stage: Stage) -> str:
-        return f"stage/{self._monitor}/{stage.name}"
+    def table_name(self, stage: Stage, monitor: str = "") -> str:
+        return f"stage/{monitor or self._monitor}/{stage.name}"
 
     @cached_property
     def keys(self) -> dict[Stage, Keys]:
@@ -90,13 +90,15 @@ class Pipeline:
                 tables.append(Table(self.table_name(stage), now, self.keys[stage], columns))
         return tables
 
-    def load(self, snapshot: Snapshot) -> None:
+    def load(self, snapshot: Snapshot, monitor: str = "") -> None:
+        """From the tables of its own monitor, or of the one that is named."""
         for stage in self.stages:
             state = self.states[stage.name]
-            for table, mine, theirs in snapshot.find(self.table_name(stage), self.keys[stage]):
-                for name, stored in table.columns.items():
-                    if name in state and state[name].shape[1:] == stored.shape[1:]:
-                        self._apply(stage.name, Patch(name, mine, stored[theirs]))
+            for table, mine, theirs in snapshot.find(self.table_name(stage, monitor), self.keys[stage]):
+                stored = {name: column[theirs] for name, column in table.columns.items()}
+                for name, array in stage.adapt(stored, mine).items():
+                    if name in state and state[name].shape[1:] == array.shape[1:]:
+                        self._apply(stage.name, Patch(name, mine, array))
 
     def _apply(self, stage: str, patch: Patch) -> None:
         array = self.states[stage][patch.name]

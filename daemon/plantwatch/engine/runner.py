@@ -122,6 +122,8 @@ class Runner:
         self.ring.load(values, reasons)
         for found in snapshot.find(self._still_table, self._signal_keys):
             self._stillness.load(*found)
+        if self.batch.shadow_of:  # a new shadow starts as it would after a swap
+            self.pipeline.load(snapshot, self.batch.shadow_of)
         self.pipeline.load(snapshot)
         self.alerts.load(snapshot)
         self.latest = load_results(self.batch, self._asset_keys, snapshot) or self.latest

@@ -148,6 +148,7 @@ class Alert(Settings, frozen=True, kw_only=True):
 
 class Monitor(Settings, frozen=True, kw_only=True):
     model: Path | None = None
+    shadow: Path | None = None  # a candidate that runs beside `model`
     calculator: str | None = None
     period: Period | None = None
     parameters: dict[str, Any] = {}  # each task or calculator checks these against its own Settings
@@ -161,6 +162,8 @@ class Monitor(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if (self.model is None) == (self.calculator is None):
             raise UserError('give either "model" or "calculator"')
+        if self.shadow and not self.model:
+            raise UserError('a "shadow" runs beside a "model"; a calculator can have none')
         if self.calculator and not self.period:
             raise UserError('a calculator needs a "period", such as "1min"')
 

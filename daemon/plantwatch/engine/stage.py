@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from plantwatch.engine.arrays import Flags, Times
+from plantwatch.engine.arrays import Flags, Indexes, Times
 from plantwatch.engine.log import LabResult
 
 State = Mapping[str, NDArray[Any]]  # every array has assets as its first axis
@@ -67,6 +67,14 @@ class Stage(ABC):
     @abstractmethod
     def run(self, block: Block, state: State) -> Outcome:
         """Called off the event loop, one block at a time. `state` is read-only. An exception is a `model_error`."""
+
+    def adapt(self, stored: State, assets: Indexes) -> State:
+        """What to take of the state that was stored for these assets, perhaps under another model.
+
+        Arrays that are left out, or have another shape than those of `initial_state`, start anew. It runs on the event
+        loop, so work with a model is left to the next `run`.
+        """
+        return stored
 
     def knows_more(self, state: State, than: State) -> Flags | bool:
         """`[assets]`: where `seed` should take the state that it made of history, over what was learnt live."""

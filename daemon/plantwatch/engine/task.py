@@ -86,6 +86,8 @@ class Batch(Generic[AnyTask]):
     lateness: int = 0
     valid_for: int = 0  # from a result's time to its `valid_until`
     signal_names: Sequence[str | None] = (None,)  # what a verdict's blame indexes
+    # The monitor that this one is a candidate for. Its results make no events, and go to no sink or metric.
+    shadow_of: str | None = None
 
     @classmethod
     def of(cls, task: Any, assets: Sequence[str], name: str = "", **rest: Any) -> "Batch[Any]":

@@ -179,7 +179,10 @@ class Service:
 
     def _plan(self, setup: Setup, granted: dict[str, int]) -> Plan:
         setup.require_sources()
-        return setup.plan(granted, self.clock.speed, apart=self._apart)
+        plan = setup.plan(granted, self.clock.speed, apart=self._apart)
+        for notice in plan.shadow_notices:
+            log.warning("%s", notice)
+        return plan
 
     async def _tick(self) -> None:
         while True:

@@ -70,7 +70,8 @@ class Setup:
     def files(self) -> list[Path]:
         """What a reload would read."""
         tables = [block.signal_table for block in self.config.assets]
-        models = [monitor.model for block in self.config.assets for monitor in block.monitors.values()]
+        monitors = [monitor for block in self.config.assets for monitor in block.monitors.values()]
+        models = [path for monitor in monitors for path in (monitor.model, monitor.shadow)]
         return [each for each in dict.fromkeys([self.path, *tables, *models]) if each]
 
     @property
@@ -128,9 +129,9 @@ class Setup:
         bindings = bindings_by_source(plan)
         for name, sink in self.config.sinks.items():
             with at(f"sinks.{name}"):
-                sink.check_names(plan.batches)
+                sink.check_names(plan.published)
                 for source_name, (_, bound) in bindings.items():
-                    sink.check_loop(plan.batches, self.config.sources[source_name], bound)
+                    sink.check_loop(plan.published, self.config.sources[source_name], bound)
 
     def require_sources(self) -> None:
         """Replay needs only columns, but live every signal must come from somewhere."""

@@ -11,6 +11,7 @@ from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Board, Listener
 from plantwatch.connectors.links import Links
 from plantwatch.engine.core import Engine
+from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult, Samples
 from plantwatch.runtime.workers import Ended, Workers
 from plantwatch.state.frames import Step
@@ -36,6 +37,7 @@ class Ticker:
         self.board = Board(clock)
         self.past = Past(journal.state_dir, clock, lambda events: self.links.announce(events))
         self.workers = Workers(self._finish)
+        self._shadow_workers = Workers(self._finish)  # nothing waits for these, or behind them
         self.skipped: Counter[str] = Counter()
         about = "From a tick's close until a batch's results are with the sinks"
         self.tick_seconds = Histogram("plantwatch_tick_seconds", about, registry=None, buckets=TICK_BUCKETS)
@@ -55,16 +57,18 @@ class Ticker:
         self.engine.skipped = self.skipped
         self.engine.feed_labs(links.labs())
         self.plan, self.links = plan, links
-        periods = {batch.period for batch in plan.batches}
+        periods = {batch.period for batch in plan.published}
         self._gather = min(GATHER * len(periods), MOST_GATHER, min(periods, default=0) // 4)
-        self.workers.switch(plan.batches)
+        self.workers.switch(plan.published)
+        self._shadow_workers.switch(plan.shadows.values())
         self.past.switch(self.engine.runners.values(), self.clock.now())
-        listeners: list[Listener] = [*links.sinks.values(), self.past]
-        self.board.configure(self.engine.runners.values(), listeners, sent_before)  # frees the old rings
+        sinks: list[Listener] = [*links.sinks.values()]
+        self.board.configure(self.engine.runners.values(), sinks, sent_before, [self.past])  # frees the old rings
         self.journal.checkpoint(plan, self.engine, links.labs())
 
     def step(self, now: int) -> None:
         self.workers.unblock()
+        self._shadow_workers.unblock()
         # A checkpoint taken while a job runs lacks what that job learns, so it waits if waiting is of any use.
         if self.journal.checkpoint_due and (self.workers.idle.is_set() or self.workers.has_slow_batches):
             self.journal.checkpoint(self.plan, self.engine, self.links.labs())
@@ -95,14 +99,21 @@ class Ticker:
         irregular = went_back or self.skipped.total() > skipped
         self.journal.add(Step(now, Step.pack(samples), labs, irregular, last))
         self.journal.worked(time.thread_time() - started)
-        self.workers.start(jobs)
+        self._start(jobs)
+
+    def _start(self, jobs: list[Job]) -> None:
+        self.workers.start(job for job in jobs if not job.batch.shadow_of)
+        if self.plan.shadows:
+            self._shadow_workers.start(job for job in jobs if job.batch.shadow_of)
 
     def _finish(self, ended: Ended) -> None:
         job, results = ended.job, ended.results
         if job.error:
             log.warning("monitor %s failed: %r", job.batch.name, job.error)
-        self.workers.start(self.engine.finish(job, results))
+        self._start(self.engine.finish(job, results))
         self.board.post(results)
+        if job.batch.shadow_of:
+            return
         self.journal.worked(ended.cpu_seconds)
         closed = results.times.item(-1) + job.batch.lateness
         self.tick_seconds.observe(self.clock.seconds(max(self.clock.now() - closed, 0)))

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 BLOCK_SAMPLES = 2**16
 MOST_TRIED = 3  # files; if so many fail, the fault is not theirs, and a recording is left as it is
 PATIENCE_SECONDS = 3.0 * MAX_REDO_SECONDS
+SHADOW_SECONDS = 2.0
 
 Work = Callable[[Job], Results]
 
@@ -74,12 +75,12 @@ class _Patience:
     """Runs jobs until their batch has had its time, so that a slow or hanging model cannot prevent a start."""
 
     def __init__(self) -> None:
-        self._left: defaultdict[Batch, float] = defaultdict(lambda: PATIENCE_SECONDS)
+        self._left: dict[Batch, float] = {}
 
     def __call__(self, job: Job) -> Results:
         batch, started = job.batch, time.monotonic()
         done: list[Results] = []
-        if self._left[batch] > 0:
+        if self._left.setdefault(batch, SHADOW_SECONDS if batch.shadow_of else PATIENCE_SECONDS) > 0:
             (thread := threading.Thread(target=lambda: done.append(job.run()), daemon=True)).start()
             thread.join(self._left[batch])
             self._left[batch] -= time.monotonic() - started

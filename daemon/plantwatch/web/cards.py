@@ -14,7 +14,7 @@ from plantwatch.engine.events.followers import alert_key, label_fields, label_ke
 from plantwatch.engine.events.spells import crowd_key, spell_key
 from plantwatch.engine.quality import BAD, QUALITIES, Reason, reason_of
 from plantwatch.engine.results import Results, shorten
-from plantwatch.engine.task import Batch
+from plantwatch.engine.task import Batch, Identity
 from plantwatch.engine.trends import Trend
 from plantwatch.monitors.stages.curves import TIMES
 from plantwatch.monitors.stages.drift import Drift
@@ -40,8 +40,7 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
     watched = alerts[0]["output"] if alerts else None
     view = most_telling(results, watched)
     all_clear = not alerts and any(alert.output == view.field.name for alert in batch.task_of(asset).alerts)
-    recent = overview.past.trends.recent[batch]
-    ticks = _Ticks(recent.trend(asset), time, batch.period, min(len(recent.times), MOST_TICKS))
+    ticks = _last_ticks(overview, batch, asset, time)
     signals = _signals(results, watched or view.field.name, record["values"], ticks, overview.input_units(batch, asset))
     return dict(record) | {
         "kind": batch.task_of(asset).kind,
@@ -55,7 +54,30 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
         "units": {field.name: field.unit for field in batch.fields if field.unit},
         "drift": _drift(entry, asset),
         "plot": _plot(entry, asset, view, ticks),
+        "shadow": _shadow(overview, batch, asset, view),
     }
+
+
+def _shadow(overview: Overview, batch: Batch, asset: int, view: View) -> Json | None:
+    """Its latest result, with a plot of what the monitor's own `view` shows; or else why it does not run."""
+    if not (place := overview.shadow(batch, asset)):
+        problem = overview.plan.shadow_problems.get(Identity(batch.assets[asset], batch.name))
+        return {"problem": problem} if problem else None
+    batch, asset = place
+    entry = overview.entries[batch]
+    results = entry.results.only(asset)
+    record = msgspec.to_builtins(results.records()[0])
+    choices = views(batch.task_of(asset))
+    view = next((each for each in choices if each.field.name == view.field.name), choices[0])
+    return dict(record) | {
+        "units": {field.name: field.unit for field in batch.fields if field.unit},
+        "plot": _plot(entry, asset, view, _last_ticks(overview, batch, asset, results.times.item())),
+    }
+
+
+def _last_ticks(overview: Overview, batch: Batch, asset: int, time: int) -> "_Ticks":
+    recent = overview.past.trends.recent[batch]
+    return _Ticks(recent.trend(asset), time, batch.period, min(len(recent.times), MOST_TICKS))
 
 
 class _Ticks:

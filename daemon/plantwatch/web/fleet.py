@@ -37,7 +37,7 @@ class Fleet:
         return cls._made[plan]
 
     def __init__(self, plan: Plan) -> None:
-        self.batches = plan.batches
+        self.batches = plan.published
         self._batch = np.repeat(np.arange(len(self.batches)), [len(batch.assets) for batch in self.batches])  # [rows]
         self._asset = np.arange(len(self._batch)) - np.searchsorted(self._batch, self._batch)  # within its batch
         identities = [each for batch in self.batches for each in batch.identities]

@@ -45,7 +45,7 @@ def horizons(period: int, field: Field) -> dict[str, int]:
 async def render(daemon: Daemon) -> AsyncIterator[bytes]:
     """In pieces, giving way to ticks: on a thread it would fight them for the interpreter."""
     overview = daemon.overview()
-    entries = [(entry, entry.results) for entry in overview.entries.values()]
+    entries = [(entry, entry.results) for batch, entry in overview.entries.items() if not batch.shadow_of]
     yield generate_latest(_Families(_health(overview)))
     async for piece in _alerts(daemon, overview.past.alerts()):
         yield piece
@@ -205,7 +205,8 @@ def _health(overview: Overview) -> Iterator[Metric]:
     events += [
         (labels | {"event": kind}, n) for labels, link in sinks for kind, n in ({"dropped": 0} | link.counts).items()
     ]
-    models = dict.fromkeys((batch.name, task.kind, task.id) for batch in overview.entries for task in batch.tasks)
+    batches = overview.plan.published
+    models = dict.fromkeys((batch.name, task.kind, task.id) for batch in batches for task in batch.tasks)
     yield from (
         _family(
             "plantwatch_model_info",

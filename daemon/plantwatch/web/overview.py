@@ -9,7 +9,7 @@ from prometheus_client import Histogram
 from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
 from plantwatch.connectors.links import Links
-from plantwatch.engine.task import Batch
+from plantwatch.engine.task import Batch, Identity
 from plantwatch.state.past.past import Past
 from plantwatch.values.clock import Clock
 
@@ -21,7 +21,7 @@ class Overview:
     config_name: str
     clock: Clock
     plan: Plan
-    entries: Mapping[Batch, Entry]  # the latest results
+    entries: Mapping[Batch, Entry]  # the latest results, those of shadows too
     past: Past  # events and trends
     links: Links
     skipped: Mapping[str, int]  # ticks, by monitor
@@ -30,6 +30,12 @@ class Overview:
     reload_error: str
     state_errors: int
     seconds_since_step: float
+
+    def shadow(self, batch: Batch, asset: int) -> tuple[Batch, int] | None:
+        """The batch of the shadow that runs beside a monitor, and the asset's place there."""
+        name = batch.assets[asset]
+        found = self.plan.shadows.get(Identity(name, batch.name))
+        return (found, found.assets.index(name)) if found else None
 
     def signal_name(self, asset: str, channel: int) -> str:
         first, signals = self.plan.assets[asset]

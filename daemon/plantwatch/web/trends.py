@@ -37,7 +37,7 @@ async def trends(overview: Overview, query: TrendQuery) -> Json:
     start = end - SPANS[span]
 
     charts = []
-    for batch, asset in places:
+    for batch, asset in (each for place in places for each in (place, overview.shadow(*place)) if each):
         task = batch.task_of(asset)
         trend = await overview.past.trends.read(batch, asset, start, end)
         found = chart(batch.name, trend.thinned(SPANS[span] // POINTS[span]), batch.period, limits_of(task))

@@ -47,7 +47,7 @@ def dashboards_command(
         raise UserError(f'--page: "{page}" is not a URL, like "http://edge1:9469"')
 
     with progress_bar("making the dashboards"):
-        batches = [part for batch in setup.plan().batches for part in batch.by_task()]  # limits go by task
+        batches = [part for batch in setup.plan().published for part in batch.by_task()]  # limits go by task
         rules = make_rules(page)
         boards = list(make_dashboards(setup.config, batches, rules))
     source = DATASOURCE | {

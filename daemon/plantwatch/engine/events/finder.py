@@ -26,6 +26,8 @@ class Finder:
                 self._book.end(event.key, now)
 
     def add(self, results: Results) -> None:
+        if results.batch.shadow_of:
+            return
         # After a power cut the engine may be a few seconds behind the book.
         if results.times.item(-1) >= self._known_until.get(results.batch, -(2**63)):
             for follower in self._followers_of(results.batch):

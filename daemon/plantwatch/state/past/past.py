@@ -51,7 +51,8 @@ class Past:
         self._store.save(excerpts=self._cut_all())
         self.trends.configure(batches, now)
         self._hand_over_cutters()
-        if (models := note_models(self.book, self._models, batches, now)) != self._models:
+        published = [batch for batch in batches if not batch.shadow_of]
+        if (models := note_models(self.book, self._models, published, now)) != self._models:
             self._models = models
             self._store.save_models(models)
         self._finder = Finder(self.book)

@@ -66,18 +66,21 @@ function reading(monitor, now) {
   ];
 }
 
+// One line of a monitor's plot, or of its shadow's.
+function pointsOf({ time, plot }, name) {
+  const [values, end, step] = [plot.lines[name] ?? [], Date.parse(time), plot.step * SECOND];
+  const start = plot.kind === "forecast" && name !== "measured" ? end + step : end - (values.length - 1) * step;
+  return values.map((value, index) => ({ first: start + index * step, last: start + index * step, low: value, high: value, quality: plot.quality?.[index] })).filter((each) => known(each.low));
+}
+
 function figure(monitor) {
   if (monitor.state === "warming_up") {
     return element("figure", "waiting", set(element("progress"), { value: monitor.progress, "aria-label": "Warm-up" }));
   }
-  const { kind, output, limits, labels, quality } = monitor.plot;
+  const { kind, output, limits, labels } = monitor.plot;
   if (!monitor.plot.lines.value?.some(known)) return null;
   const [time, step] = [Date.parse(monitor.time), monitor.plot.step * SECOND];
-  const points = (name, values) => {
-    const start = kind === "forecast" && name !== "measured" ? time + step : time - (values.length - 1) * step;
-    return values.map((value, index) => ({ first: start + index * step, last: start + index * step, low: value, high: value, quality: quality?.[index] })).filter((each) => known(each.low));
-  };
-  const lines = Object.fromEntries(Object.entries(monitor.plot.lines).map(([name, values]) => [name, points(name, values)]));
+  const lines = Object.fromEntries(Object.keys(monitor.plot.lines).map((name) => [name, pointsOf(monitor, name)]));
   const present = lines.measured?.at(-1);
   if (present?.last === time) for (const name of ["value", "low", "high"]) lines[name]?.unshift(present);
   lines.doubt = lines.value.filter((each) => each.quality === 1);
@@ -85,6 +88,9 @@ function figure(monitor) {
     kind === "forecast"
       ? { from: lines.measured?.[0]?.first ?? time, until: lines.value.at(-1).last, now: time }
       : { from: Math.min(lines.value[0].first, time - FEWEST * step), until: kind === "label" ? time + step : time };
+  if (monitor.shadow?.plot?.output === output && monitor.shadow.units[output] === monitor.units[output]) {
+    lines.shadow = pointsOf(monitor.shadow, "value").filter((each) => each.first >= span.from && each.last <= span.until);
+  }
   const panel = { name: output, role: "output", labels, limits, step, lines, alerted: monitor.alerts.length > 0 };
   return element("figure", kind === "label" ? "labels" : "numbers", plotOf(panel, span), axis(span, 3.5), element("figcaption", "", legend(panel)));
 }
@@ -95,6 +101,18 @@ function signals(monitor) {
     return element("li", "", element("span", "", name), element("span", "", text(value, unit), element("small", "", against)));
   });
   return rows.length > 0 && set(element("ul", "signals", rows), { "aria-label": "Driving signals" });
+}
+
+function shadowLine({ shadow, values }) {
+  if (shadow.problem) return element("p", "why plain", `The shadow does not run: ${shadow.problem}`);
+  const { output } = shadow.plot;
+  const [error, ours] = [shadow.values, values].map((each) => each[`${output}_error`]);
+  const notes = [
+    shadow.reason && `${shadow.quality}, ${shadow.reason.replaceAll("_", " ")}`,
+    known(error) && `error ${number(error)}${known(ours) ? `, against ${number(ours)}` : ""}`,
+  ].filter(Boolean).join(" · ");
+  const value = element("span", "", text(last(shadow.values[output]), shadow.units[output]), element("small", "", notes));
+  return element("ul", "signals candidate", element("li", "", element("span", "", `Shadow ${shadow.model}`), value));
 }
 
 function alertLine(alert, now) {
@@ -145,6 +163,7 @@ export function card(monitor, lapsed, now) {
         figure(monitor),
         limit && element("p", "near", limit),
         signals(monitor),
+        monitor.shadow && shadowLine(monitor),
         ...monitor.alerts.map((alert) => alertLine(alert, now)),
         monitor.why && element("p", `why ${monitor.quality === "uncertain" ? "uncertain" : "plain"}`, monitor.why),
       ];

@@ -38,6 +38,7 @@ export function legend(panel) {
     has("measured") && key("measured", "measured"),
     has("measured") && key("line", panel.ahead ? `forecast ${duration(panel.ahead)} before` : "forecast"),
     has("expected") && key("expected", "expected"),
+    has("shadow") && key("shadow", "shadow"),
     has("high") && key("band", "likely range"),
     has("samples") && key("samples", "lab samples"),
     has("lab") && key("lab", "latest lab result"),

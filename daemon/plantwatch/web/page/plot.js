@@ -88,6 +88,7 @@ export function numberPlot(panel, span, marks) {
     path("now", known(span.now) ? [`M${xOf(span.now, span)},0V${HEIGHT}`] : []),
     path("lab", runs("lab").map(trace)),
     line("expected"),
+    line("shadow"),
     line("measured"),
     line("value", "line"),
     line("doubt"),
