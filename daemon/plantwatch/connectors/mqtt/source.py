@@ -25,6 +25,7 @@ from plantwatch.connectors.mqtt.payloads.decoding import check_decoding
 from plantwatch.connectors.mqtt.payloads.fields import AddRow
 from plantwatch.connectors.mqtt.payloads.layouts import Shape
 from plantwatch.connectors.mqtt.payloads.reader import Reader, Signals, Unmatched
+from plantwatch.connectors.mqtt.payloads.shortcut import Shortcut
 from plantwatch.connectors.mqtt.proofs import Proof, Proofs, ProofSettings
 from plantwatch.connectors.mqtt.sending import Outgoing
 from plantwatch.connectors.mqtt.topics import Filters, check_topic, has_wildcard
@@ -32,11 +33,13 @@ from plantwatch.connectors.source import Inbox
 from plantwatch.engine.log import FIRST
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError
-from plantwatch.values.quality import OwnCodes, QualityCodes
+from plantwatch.values.quality import OwnCodes, QualityCodes, Status
 from plantwatch.values.times import NEVER
 
 REVIEW = 0.25  # seconds between looks at the heartbeats
 MAX_ROUTES = 100_000  # topics remembered, beyond those that signals name
+TRY_EVERY = 100  # messages of a topic between tries to find a shortcut, each of which costs as much as ten
+_GOOD = int(Status.GOOD)
 _SHAPING_KEYS = attrgetter("quality_field", "quality_codes", "ignore_fields", "records_field")
 
 
@@ -88,8 +91,11 @@ class MqttSettings(ProofSettings, frozen=True, kw_only=True):
 class _Route:
     readers: list[Reader] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
+    alone: bool = False  # it has one reader, which no other topic reaches
     lasting: bool = False  # some of its signals never expire
     guarded: bool = False  # some of its signals depend on a proof, or never expire
+    shortcut: Shortcut | None = None
+    until_next_try: int = 0  # messages that are read in full before a shortcut is sought again
 
 
 class MqttSource(Handler):
@@ -133,22 +139,10 @@ class MqttSource(Handler):
             add = partial(self._add_with_care, age, message.retain)
             for proof in route.proofs:
                 self._proofs.hear(proof, message, age)
-        if not payload or not route.readers:  # an empty payload only deletes a retained message
-            return
-        problem = None
-        try:
-            document = parse_values(payload)
-        except Malformed as error:
-            for reader in route.readers:
-                self._on_unreadable(reader, error)
-            raise
-        for reader in route.readers:
-            try:
-                reader.read(document, topic, add)
-            except Malformed as error:
-                self._on_unreadable(reader, problem := error)
-        if problem:
-            raise problem
+        if route.shortcut and (row := route.shortcut.read(payload)):
+            add(route.readers[0].indexes, row[0], row[1], _GOOD)
+        elif payload and route.readers:  # an empty payload only deletes a retained message
+            self._read_in_full(route, topic, payload, add)
 
     def on_turn(self) -> None:
         if self._proofs.changed or monotonic() >= self._review_at:
@@ -167,6 +161,25 @@ class MqttSource(Handler):
         self._rereading[:] = False
         self._proofs.reset()
         self._review()
+
+    def _read_in_full(self, route: _Route, topic: str, payload: bytes | bytearray, add: AddRow) -> None:
+        route.shortcut, problem = None, None
+        try:
+            document = parse_values(payload)
+        except Malformed as error:
+            for reader in route.readers:
+                self._on_unreadable(reader, error)
+            raise
+        for reader in route.readers:
+            try:
+                reader.read(document, topic, add)
+            except Malformed as error:
+                self._on_unreadable(reader, problem := error)
+        if problem:
+            raise problem
+        route.until_next_try -= 1
+        if route.until_next_try < 0 and route.alone:
+            route.shortcut, route.until_next_try = route.readers[0].shortcut(payload, document), TRY_EVERY
 
     def _on_unreadable(self, reader: Reader, error: Malformed) -> None:
         if not isinstance(error, Unmatched):  # it may have been a change
@@ -217,7 +230,9 @@ def _routes(
         by_topic[for_asset(binding.signal.topic or "", binding.asset)].append((index, binding))
     for topic, signals in by_topic.items():
         lasting = any(binding.signal.max_age == NEVER for _, binding in signals)
-        routes[topic] = _Route(readers_of(settings, signals, inbox, zone), [], lasting, lasting or bool(proofs.all))
+        readers = readers_of(settings, signals, inbox, zone)
+        alone = len(readers) == 1 and not has_wildcard(topic)
+        routes[topic] = _Route(readers, [], alone, lasting, lasting or bool(proofs.all))
     for proof in proofs.all:
         routes[proof.topic].proofs.append(proof)
         routes[proof.topic].guarded = True

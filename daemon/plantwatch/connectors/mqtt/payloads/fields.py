@@ -40,6 +40,11 @@ class RecordReader:
         """False if it gives no sample. A record that is `named` by its tag should have a value. Raises Malformed."""
         return self._read(record, self.fields, outer, _NOTHING, add, int(named))
 
+    @property
+    def all_good(self) -> bool:
+        """Whether each signal's last sample was good, and is the number that was sent."""
+        return self._as_sent and not self._watched
+
     def fail(self, stamp: Stamp, add: AddRow) -> None:
         """For a payload that reports a fault in place of its records."""
         for place in range(len(self.indexes)):

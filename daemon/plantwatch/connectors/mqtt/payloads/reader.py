@@ -22,6 +22,7 @@ from plantwatch.connectors.mqtt.payloads.records import (
     named_list,
     usual_lists,
 )
+from plantwatch.connectors.mqtt.payloads.shortcut import Shortcut, find_shortcut
 from plantwatch.connectors.mqtt.payloads.stamps import NO_STAMP, Stamp, stamp_of
 from plantwatch.connectors.source import Inbox
 from plantwatch.engine.settings import for_asset
@@ -75,6 +76,13 @@ class Reader:
             raise Malformed(f"{document!r:.60} is not a JSON object")
         elif type(document) is str and math.isnan(number(document)) and not proves_hex(document):
             raise Malformed(f"{document!r:.60} is not a number")
+
+    def shortcut(self, payload: bytes | bytearray, document: Any) -> Shortcut | None:
+        """For messages like this one, which has just been read."""
+        reader = self._untagged
+        if self._tagged or self._shape.records or type(document) is not dict or not (reader and reader.all_good):
+            return None
+        return find_shortcut(reader.fields, self._shape, payload, document)
 
     def blame(self, problem: str) -> None:
         """Say why a message could not be read, for each signal until its next good sample."""
