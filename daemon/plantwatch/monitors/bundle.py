@@ -37,6 +37,14 @@ class Example(msgspec.Struct, frozen=True):
     outputs: dict[str, bytes]
 
 
+class TrainedOn(msgspec.Struct, frozen=True):
+    """What a model has learnt of one run. Times are UTC nanoseconds."""
+
+    run: str
+    spans: tuple[tuple[int, int], ...]  # the first and last tick of each
+    marks: tuple[tuple[int, float], ...]  # a few ticks with the sum of their inputs, to know the run by
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     task: str
@@ -48,6 +56,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     details: dict[str, Any] = {}  # the task's own: calibration, intervals, bands, ...
     # The recipe's signals, calculators and run_when, so that replay of a bare model reads a file as training did.
     wiring: dict[str, Any] = {}
+    recipe: dict[str, Any] = {}  # its other keys, but for those that name files; empty if it is not known
+    trained_on: tuple[TrainedOn, ...] = ()
     network: str | None = None
     scores: dict[str, Any] = {}
     example: Example | None = None

@@ -37,6 +37,7 @@ class Dataset:
     inputs: tuple[str, ...]  # before feature selection
     frames: Mapping[str, pd.DataFrame]  # given to the Python API in place of the files of these recipe keys
     notices: list[str]  # for the terminal and the report; a learner may add to them
+    withheld: NDArray[np.bool_] | None = None  # [ticks] that are not to be learnt, beside `leave_out`
     _usable: dict[tuple[object, ...], NDArray[np.bool_]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:

@@ -22,15 +22,17 @@ def by_run(recipe: Recipe, data: Dataset) -> bool:
 
 
 def left_out(recipe: Recipe, data: Dataset) -> Mask:
-    """`[ticks]` within the recipe's `leave_out`."""
-    out = np.zeros(len(data), bool)
+    """`[ticks]` that are withheld, or within the recipe's `leave_out`."""
+    out = np.zeros(len(data), bool) if data.withheld is None else data.withheld.copy()
     for index, each in enumerate(recipe.leave_out):
+        if recipe.previous and each.run is not None and str(each.run) not in data.runs:
+            continue  # it is of the earlier history
         start, end = recipe.time(each.from_), recipe.time(each.until, whole_day=True)
         within = (data.time >= (-NEVER if start is None else start)) & (data.time < (NEVER if end is None else end))
         if each.run is not None:
             with at(f"leave_out[{index}].run"):
                 within &= data.run == _run_number(data, each.run)
-        if not within.any():
+        if not within.any() and not recipe.previous:
             data.notices.append(f"leave_out[{index}] lies outside the history, so it leaves nothing out")
         out |= within
     return out

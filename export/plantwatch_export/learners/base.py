@@ -74,6 +74,10 @@ class Reader(ABC, Generic[R]):
         """Signals to align besides the inputs, so that `Dataset.column` has them."""
         return ()
 
+    def presumed_healthy(self, data: Dataset) -> NDArray[np.bool_]:
+        """`[ticks]` that would be learnt as healthy, though nobody has said that they were."""
+        return np.full(len(data), self.recipe.learns_normal)
+
 
 class Learner(Reader[R]):
     """One object serves one training. It is sent to worker processes, so it should not keep the Dataset."""

@@ -12,15 +12,27 @@ from plantwatch_export.learners import LEARNERS
 from plantwatch_export.recipes.recipe import Recipe
 
 
-def load_recipe(source: str | Path | Mapping[str, Any]) -> Recipe:
-    """From a TOML file, or from its keys as a dict. The result is of the task's own subclass."""
+def load_recipe(source: str | Path | Mapping[str, Any], changes: Mapping[str, Any] = {}) -> Recipe:
+    """From a TOML file, or from its keys as a dict. The result is of the task's own subclass.
+
+    `changes` replace keys; in a table, they replace those that they name.
+    """
     if isinstance(source, Mapping):
-        return _convert(dict(source), Path())
+        return _convert(_changed(source, changes), Path())
     path = Path(source)
     table = settings.read_toml(path, "recipe")
     with at(path):
-        recipe = _convert(table, path.parent)
+        recipe = _convert(_changed(table, changes), path.parent)
     return msgspec.structs.replace(recipe, folder=recipe.folder or path.parent)
+
+
+def _changed(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty table empties the old one."""
+    changed = dict(table)
+    for key, value in changes.items():
+        both = value and isinstance(value, dict) and isinstance(table.get(key), dict)
+        changed[key] = _changed(table[key], value) if both else value
+    return changed
 
 
 def _convert(table: dict[str, Any], folder: Path) -> Recipe:

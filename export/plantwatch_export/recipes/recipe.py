@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
@@ -85,6 +85,8 @@ class Select(Settings, frozen=True, kw_only=True):
 class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
     """How to make a bundle from history. It is also the ReadOptions for every file that it names."""
 
+    learns_normal: ClassVar[bool] = False  # the task takes all of its history for healthy
+
     task: str
     history: str | list[str] | dict[str, str | list[str]] | None = None  # None when given as a DataFrame
     folder: Path | None = None  # of the history files; `load_recipe` makes it the recipe's own
@@ -100,6 +102,10 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
     leave_out: list[LeaveOut] = []
     split: Split = Split()
     select: Select = Select()
+
+    previous: Path | None = None  # the bundle that the new one is to replace
+    keep_alarms: bool = False  # learn as healthy even where that one alarms
+    hold_back: Duration | None = None  # of the newest history, which is left for `compare` to judge on
 
     network: str | list[str] = "auto"
     networks: dict[str, dict[str, Any]] = {}  # network -> its options
@@ -120,8 +126,9 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
         if self.timezone is not None:
             with at("timezone"):
                 named_zone(self.timezone)
-        if self.lab_delay is not None and self.lab_delay < 0:
-            raise UserError("lab_delay cannot be negative")
+        for key in ("lab_delay", "hold_back"):
+            if (getattr(self, key) or 0) < 0:
+                raise UserError(f"{key} cannot be negative")
         if twice := sorted({name for name in self.inputs if self.inputs.count(name) > 1}):
             raise UserError(f'inputs: "{twice[0]}" is listed twice')
         for key in ("validation_from", "test_from"):
@@ -141,6 +148,11 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
     def windows(self) -> list[int]:
         """The window lengths to try."""
         return self.search.get("window", [self.window])
+
+    @property
+    def learns_test_part(self) -> bool:
+        """Whether the exported model owes anything to the part that it was judged on."""
+        return self.refit or self.learns_normal
 
     def time(self, moment: Moment, *, whole_day: bool = False) -> int | None:
         """UTC nanoseconds of a date or time in the recipe. With `whole_day`, a bare date means its end."""

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
-from plantwatch.monitors import bundle
-from plantwatch.monitors.bundle import Bundle
 from plantwatch.values import settings
 from plantwatch.values.errors import UserError, at
 from plantwatch_export.fitting.contest import Contest, finalists
@@ -21,7 +20,9 @@ from plantwatch_export.learners import LEARNERS
 from plantwatch_export.learners.by_machine import MachineLearner
 from plantwatch_export.learners.recipes import load_recipe
 from plantwatch_export.recipes.recipe import Recipe
+from plantwatch_export.training.ancestry import Ancestry
 from plantwatch_export.training.candidates import Candidate, list_candidates, refit, wanted_networks
+from plantwatch_export.training.carried import is_bundle, recipe_of
 from plantwatch_export.training.exported import Exported, bundle_path
 from plantwatch_export.training.learnt import Learnt
 from plantwatch_export.training.loop import Progress
@@ -46,6 +47,7 @@ def train(
     recipe: str | Path | Mapping[str, Any] | Recipe,
     *,
     history: Source | Mapping[str, Source] | None = None,
+    changes: Mapping[str, Any] = {},
     out: str | Path | None = None,
     device: str = "cpu",
     jobs: int | None = None,
@@ -55,27 +57,36 @@ def train(
 ) -> Exported:
     """Fit the recipe's candidates, judge the best, and export it. With `out`, write the bundle and its report.
 
+    `recipe` may be a bundle, which is then retrained. `changes` replace keys of a file's or a bundle's recipe.
     `history` replaces the recipe's: a DataFrame, or a dict of them by run. Further DataFrames replace the files of the
     recipe keys that they are named after, such as `lab`.
     """
     compute, path = Compute(device=device, jobs=jobs, dask=dask), out and bundle_path(out)
-    loaded = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    notices: list[str] = []
+    if from_bundle := is_bundle(recipe):
+        loaded = recipe_of(Path(str(recipe)), changes, notices)
+    else:
+        loaded = recipe if isinstance(recipe, Recipe) else load_recipe(recipe, changes)
     if unknown := set(frames) - set(loaded.__struct_fields__):
         raise TypeError(f"train() got {min(unknown)!r}, which is not a key of a {loaded.task} recipe")
     with at(recipe if isinstance(recipe, str | Path) else "recipe"):
         learner = settings.lookup(LEARNERS, "task", loaded.task)(loaded)
+        ancestry = Ancestry(learner, notices, from_bundle=from_bundle)
         trained: Exported
-        if isinstance(learner, MachineLearner):
-            trained = train_machines(learner, read_machines(learner, history, frames), progress)
-        else:
-            candidates = list_candidates(learner)
-            progress(0, "reading the history")
-            data = read_dataset(learner, history, frames)
-            progress(0, "preparing the windows")
-            prepared = prepare(learner, data)
-            contest = _hold_contest(prepared, candidates, compute, progress)
-            progress(1, f"judging {contest.winner.network}")
-            trained = _finish(prepared, contest, compute)
+        with ancestry.explaining():
+            if isinstance(learner, MachineLearner):
+                trained = train_machines(learner, read_machines(learner, history, frames, ancestry), ancestry, progress)
+            else:
+                candidates = list_candidates(learner)
+                progress(0, "reading the history")
+                data = read_dataset(learner, history, frames, ancestry)
+                progress(0, "preparing the windows")
+                prepared = prepare(learner, data)
+                if ancestry.previous:
+                    prepared = replace(prepared, targets=ancestry.previous.keep_labels(prepared.targets))
+                contest = _hold_contest(prepared, candidates, compute, progress)
+                progress(1, f"judging {contest.winner.network}")
+                trained = _finish(prepared, contest, ancestry, compute)
     if path:
         progress(1, "writing the report")
         trained.save(path)
@@ -109,7 +120,7 @@ def _hold_contest(prepared: Prepared, candidates: list[Candidate], compute: Comp
     )
 
 
-def _finish(prepared: Prepared, contest: Contest, compute: Compute) -> Trained:
+def _finish(prepared: Prepared, contest: Contest, ancestry: Ancestry, compute: Compute) -> Trained:
     learner, winner = prepared.learner, contest.winner
     judgement = learner.judge(contest)
     verdict = reach_verdict(learner, contest, judgement)
@@ -121,5 +132,8 @@ def _finish(prepared: Prepared, contest: Contest, compute: Compute) -> Trained:
     scores = {"verdict": str(verdict), "candidates": verdict.measures, **judgement.scores}
     manifest = msgspec.structs.replace(manifest, details=dict(judgement.details), scores=scores)
     windows = contest.validation.thin(8).x()
-    data = bundle.pack(export(learner.graph(model, fitted_on), windows), manifest, windows[:: -len(windows) // 2])
-    return Trained(learner.recipe, Bundle(data), data, verdict, judgement, contest, prepared.selection)
+    unseen = [Part.NONE] if learner.recipe.learns_test_part else [Part.NONE, Part.TEST]
+    ancestry.note(prepared.data, ~np.isin(prepared.part, unseen), prepared.rows)
+    graph = export(learner.graph(model, fitted_on), windows)
+    data, loaded, judgement = ancestry.pack(graph, manifest, windows[:: -len(windows) // 2], judgement)
+    return Trained(learner.recipe, loaded, data, verdict, judgement, contest, prepared.selection)

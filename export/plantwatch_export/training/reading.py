@@ -19,26 +19,33 @@ from plantwatch_export.learners.base import Reader
 from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds, align
 from plantwatch_export.playing.playback import Histories, asset_names
 from plantwatch_export.recipes.recipe import Recipe
+from plantwatch_export.training.ancestry import Ancestry
 
 MOST_VALUES = 10**9  # ticks x signals; training takes about 40 bytes for each
 
 
-def read_dataset(learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame]) -> Dataset:
+def read_dataset(
+    learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame], ancestry: Ancestry
+) -> Dataset:
     runs = {name: run for some in _read_runs(learner.recipe, history) for name, run in some.items()}
-    return _align(learner, runs, _choose_inputs(learner, runs), frames)
+    runs = ancestry.as_before(runs, alone=len(runs) == 1)
+    return _align(learner, runs, _choose_inputs(learner, runs), frames, ancestry)
 
 
 def read_machines(
-    learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame]
+    learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame], ancestry: Ancestry
 ) -> Iterator[Dataset]:
     """Each run by itself. A table of files is read one entry at a time, and its first entry gives the inputs."""
     inputs: tuple[str, ...] = ()
     units: dict[str, set[str | None]] = defaultdict(set)
-    for runs in _read_runs(learner.recipe, history):
+    named = isinstance(learner.recipe.history if history is None else history, Mapping)
+    for found in _read_runs(learner.recipe, history):
+        runs = ancestry.as_before(found, alone=len(found) == 1 and not named)
+        found.clear()  # so that each run is freed once it is learnt
         inputs = inputs or _choose_inputs(learner, runs)
         for name in list(runs):
             with at(f'run "{name}"') if name != ONLY_RUN else nullcontext():
-                data = _align(learner, {name: runs.pop(name)}, inputs, frames)
+                data = _align(learner, {name: runs.pop(name)}, inputs, frames, ancestry)
             for signal in inputs:
                 units[signal].add(data.unit(signal))
                 _check_units(signal, units[signal])
@@ -46,7 +53,11 @@ def read_machines(
 
 
 def _align(
-    learner: Reader[Any], runs: Mapping[str, History], inputs: tuple[str, ...], frames: Mapping[str, pd.DataFrame]
+    learner: Reader[Any],
+    runs: Mapping[str, History],
+    inputs: tuple[str, ...],
+    frames: Mapping[str, pd.DataFrame],
+    ancestry: Ancestry,
 ) -> Dataset:
     recipe = learner.recipe
     names = list(dict.fromkeys([*inputs, *learner.extra_signals()]))
@@ -69,7 +80,8 @@ def _align(
     for column, name in enumerate(names):
         _check_units(name, {each.inputs[column].unit for each in aligned})
     said += [notice for each in aligned for notice in each.notices]
-    return Dataset(tuple(runs), tuple(runs.values()), tuple(aligned), feeds, inputs, frames, list(dict.fromkeys(said)))
+    data = Dataset(tuple(runs), tuple(runs.values()), tuple(aligned), feeds, inputs, frames, list(dict.fromkeys(said)))
+    return ancestry.screen(data, labs)
 
 
 def _check_units(name: str, found: set[str | None]) -> None:
@@ -86,7 +98,7 @@ def _read_runs(recipe: Recipe, history: Histories | None) -> Iterator[dict[str, 
 
     if history is None:
         if not recipe.history:
-            raise UserError('"history" is missing; name the file to train on')
+            raise UserError('"history" is missing; name the file to train on, or give --history')
         named = recipe.history
         history = {name: files(each) for name, each in named.items()} if isinstance(named, dict) else files(named)
     sources = history if isinstance(history, Mapping) else {"": history}
@@ -115,8 +127,8 @@ def _choose_inputs(learner: Reader[Any], runs: Mapping[str, History]) -> tuple[s
             raise UserError(f'inputs: "{name}" is the target, which will not be known live; remove it')
         if (tag := first.tags.get(column(name))) and tag.labels:
             raise UserError(f'inputs: "{name}" holds text, such as "{tag.labels[0]}"; inputs must be numbers')
-    named = {column(name) for name in recipe.signals}
-    found = [*recipe.signals, *(name for name in first.tags if name not in named and has_numbers(name))]
+    named = {id(first.find(column(name))) for name in recipe.signals}  # a heading may differ by a unit, or in case
+    found = [*recipe.signals, *(name for name, tag in first.tags.items() if id(tag) not in named and has_numbers(name))]
     chosen = recipe.inputs or [name for name in found if not is_answer(name)]
     if not (inputs := tuple(dict.fromkeys([*chosen, *learner.needed_inputs()]))):
         raise UserError("the history has no column of numbers to use as an input")

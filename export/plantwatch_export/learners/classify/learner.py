@@ -50,6 +50,14 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
     def target_columns(self) -> Sequence[str]:
         return self.recipe.heads
 
+    def presumed_healthy(self, data: Dataset) -> NDArray[np.bool_]:
+        """A fault that is missing from a list of intervals would be learnt as `otherwise`."""
+        recipe = self.recipe
+        source = data.frames.get("labels", recipe.labels)
+        if source is None or recipe.learns_normal or not normal_among([recipe.otherwise or ""], recipe.normal):
+            return super().presumed_healthy(data)
+        return from_intervals(recipe, replace(data, notices=[]), recipe.heads[0], source, None).codes < 0
+
     def labelled(self, data: Dataset) -> NDArray[np.bool_]:
         recipe = self.recipe
         source = data.frames.get("labels", recipe.labels)

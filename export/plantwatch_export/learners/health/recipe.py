@@ -12,6 +12,8 @@ NETWORKS = ("linear", "dense")
 
 
 class HealthRecipe(Recipe, frozen=True, kw_only=True):
+    learns_normal = True
+
     conditions: list[str] = []
     false_alarms: Annotated[float, Meta(ge=1e-8, le=0.05)] = 0.0005  # as a share of healthy time
     window: Annotated[int, Meta(ge=SHORTEST_SPAN, le=10_000)] | None = None  # type: ignore[assignment]

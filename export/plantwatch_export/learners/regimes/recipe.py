@@ -1,6 +1,5 @@
 """The keys of `task = "regimes"`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
@@ -13,11 +12,12 @@ from plantwatch_export.ticc.estimator import SPARSITY
 
 
 class RegimesRecipe(ClassifyRecipe, frozen=True, kw_only=True):
+    learns_normal = True
+
     clusters: Annotated[int, Meta(ge=1, le=30)] | None = None
     sparsity: Annotated[float, Meta(ge=1e-4, le=10)] = SPARSITY
     switch_cost: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     names: list[str] = []
-    previous: Path | None = None
     offsets: Share = 0.4
     faults: bool = True
 
