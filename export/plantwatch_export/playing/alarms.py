@@ -1,6 +1,6 @@
 """What a model counts as an alarm by itself, where no config says so."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from plantwatch.config.tasks import Tasks
 from plantwatch.engine.events.followers import label_fields
 from plantwatch.engine.settings import Alert, Monitor, Signal
 from plantwatch.engine.task import Batch, Task
+from plantwatch.monitors.tasks.base import ModelTask
 from plantwatch_export.playing.scores import normal_among
 
 DEVIATION = "deviation"
@@ -35,6 +36,11 @@ def own_alerts(task: Task) -> list[Alert]:
     return alerts
 
 
+def machines_of(task: Task) -> Sequence[str]:
+    """Those that its bundle holds a normal for."""
+    return task.machines if isinstance(task, ModelTask) else ()
+
+
 def task_of(model: Path, tasks: Tasks) -> Task:
     """As a config that only names the model would have it."""
     return tasks(Monitor(model=model), {})
@@ -54,7 +60,7 @@ class AlarmingTasks(Tasks):
         task = super().__call__(monitor, signals)
         if monitor.model != self._model:
             return task
-        machines = getattr(task, "machines", ())
+        machines = machines_of(task)
         lent = {"bands_of": machines[0]} if self._lend and len(machines) == 1 else {}
         alerts = [*monitor.alerts, *own_alerts(task)]
         return super().__call__(replace(monitor, alerts=alerts, parameters=lent | monitor.parameters), signals)

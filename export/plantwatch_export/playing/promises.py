@@ -7,6 +7,7 @@ from plantwatch.engine.fields import Field
 from plantwatch.engine.task import Batch, Task
 from plantwatch.values.times import format_duration
 from plantwatch.values.units import contradicts
+from plantwatch_export.playing.alarms import machines_of
 from plantwatch_export.terminal import listed
 
 
@@ -20,8 +21,7 @@ def broken_promises(old: Task, new: Task) -> list[str]:
     for field in old.fields:
         if field.name in fields and not _follows_another(field, old):
             broken += _changes(field, fields[field.name], old.period, new.period, field in conditions)
-    known = getattr(new, "machines", ())
-    machines = getattr(old, "machines", ())
+    machines, known = machines_of(old), set(machines_of(new))
     if len(machines) > 1 and (forgotten := [each for each in machines if each not in known]):
         broken.append(f"knows no normal for {listed(forgotten)}")
     return broken

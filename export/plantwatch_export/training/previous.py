@@ -22,7 +22,7 @@ from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.fitting.examples import Targets
 from plantwatch_export.history import History
 from plantwatch_export.learners.base import Judgement
-from plantwatch_export.playing.alarms import DEVIATION, AlarmingTasks, own_alerts, task_of
+from plantwatch_export.playing.alarms import DEVIATION, AlarmingTasks, machines_of, own_alerts, task_of
 from plantwatch_export.playing.aligned import ONLY_RUN, bare_plan
 from plantwatch_export.playing.player import Player
 from plantwatch_export.playing.promises import broken_promises
@@ -56,7 +56,7 @@ class Previous:
             self.task = task_of(model, self._tasks)
         self._bundle = self._tasks.bundle(model)
         self.manifest = self._bundle.manifest
-        self.machines: Sequence[str] = getattr(self.task, "machines", ())
+        self.machines = machines_of(self.task)
         self._alarms: list[Alarm] = []
         self._unplayed: list[str] = []
         self._ticks = 0
