@@ -7,6 +7,8 @@ from plantwatch.config.plan import Plan
 from plantwatch.engine.snapshot import Table, keys_of, match
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.calculators.exchanger.upgrade import running_days
+from plantwatch.monitors.stages.health.baseline import Baselines
+from plantwatch.monitors.stages.health.upgrade import learnt_bands
 
 _LABEL_COLUMNS = "label", "named", "drivers"
 
@@ -50,6 +52,9 @@ def _by_stage(table: Table, batch: Batch) -> Iterator[Table]:
         if kind == "label" and (rivals := table.columns.get(f"{heads.index(head)}.evidence")) is not None:
             # What the strongest rival had gathered is what the label's full store has lost.
             columns["store"] = pipeline.states[stage.name]["store"][mine] - rivals[theirs].max(1)
+        whole = {name: column[theirs] for name, column in table.columns.items()}
         if stage.name == "cleaning":
-            columns = running_days({name: column[theirs] for name, column in table.columns.items()}, batch.period)
+            columns = running_days(whole, batch.period)
+        if isinstance(stage, Baselines):
+            columns = learnt_bands(stage, pipeline.states[stage.name], mine, whole, table.time, batch.common.window)
         yield Table(pipeline.table_name(stage), table.time, pipeline.keys[stage][mine], columns)

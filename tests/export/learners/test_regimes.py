@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.tasks.regimes import Regimes
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
@@ -109,8 +111,9 @@ def test_a_refit_with_fewer_regimes_says_which_are_gone(model):
 def test_without_names_the_elbow_chooses_and_regimes_rise_in_order():
     level = np.tile(np.repeat([5.0, 1.0, 9.0], 100), 8)
     frame = pd.DataFrame({"time": pd.date_range("2026-01-01", periods=len(level), freq="30s", tz="UTC"), "x": level})
-    bands = fit(frame, inputs=["x"], epochs=10).bundle.manifest.details["bands"]["history"]
-    assert bands == {"regime_1": [[1, 1]], "regime_2": [[5, 5]], "regime_3": [[9, 9]]}
+    task = Regimes(fit(frame, inputs=["x"], epochs=10).bundle, Monitor(model=Path()))
+    assert task.regimes == ("regime_1", "regime_2", "regime_3")
+    assert task.normals.given("history").seen[..., 0].tolist() == [[1, 1], [5, 5], [9, 9]]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +138,7 @@ def test_mistakes_are_refused(keys, message):
 
 def test_a_past_baseline_is_learned_by_replay_and_by_seeding_a_daemon_that_has_run(tmp_path):
     signals = "".join(f'signals.{name} = {{ source = "broker", topic = "{name}" }}\n' for name in pump.UNITS)
-    config = f"""sources.broker = {{ kind = "mqtt", url = "mqtt://127.0.0.1:1883" }}
+    config = f"""sources.broker = {{ kind = "mqtt", url = "mqtt://127.0.0.1:1" }}
 [[assets]]\nnames = ["new"]\n{signals}[assets.monitors.regime]\nmodel = '{SHIPPED}'\n"""
     baseline = "parameters.baselines = [{ from = 2026-01-05T00:00:00Z, until = 2026-01-05T01:20:00+01:00 }]"
     frame = pump.simulate(1500, machine=2, switches=())[["time", *pump.UNITS]]
@@ -143,9 +146,9 @@ def test_a_past_baseline_is_learned_by_replay_and_by_seeding_a_daemon_that_has_r
         (tmp_path / "plant.toml").write_text(text)
         setup = Setup.load(tmp_path / "plant.toml")
         engine = seed_state(setup, Playback(setup, frame, ReadOptions()), frame.time.iloc[-1].value)
-    assert (
-        next(iter(engine.runners.values())).pipeline.states["deviation"]["count"].sum() == 1200 - 2 * 179
-    )  # a full window, then a steady one
+    (runner,) = engine.runners.values()
+    taught = 1200 - 2 * 179  # a full window, then a steady one
+    assert 0.9 * taught < runner.pipeline.states["normal"]["count"].sum() <= taught
     found = replay_frame(tmp_path / "plant.toml", frame).results
     assert found.bands.iloc[[1199, 1200]].tolist() == ["learning", "known"]
     assert found.deviation.max() < 1.5
@@ -160,6 +163,16 @@ def test_the_shipped_model_keeps_the_regime_under_faults_and_names_the_signal():
     assert (found.reason[910], found.signal[910]) == ("bad_input", "winding_v")
     assert (found.furthest[2390], found.direction[2390], found.deviation[2390] > 3) == ("bearing_2", "high", True)
     assert set(found.label[2415:]) == {"cooling"}
+
+
+def test_the_shipped_model_is_quiet_in_a_warmer_season_and_finds_a_hot_bearing_while_the_pump_warms():
+    frame = pump.simulate(11_500, seed=101, switches=[500, 10_000])
+    frame[[name for name, unit in pump.UNITS.items() if unit == "degC"]] += 6
+    frame.loc[10_600:, "bearing_2"] += 5
+    found = results(SHIPPED, frame)
+    assert found.deviation[:10_600].max() < 1
+    fault = found[10_650:]
+    assert (set(fault.label), set(fault.furthest), fault.deviation.min() > 1) == ({"warming"}, {"bearing_2"}, True)
 
 
 def test_one_steady_state_gets_no_green_verdict():

@@ -1,11 +1,17 @@
 """Where each asset's normal comes from, for a bundle that holds one for each of its machines."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
+from plantwatch.engine.stage import Block
+from plantwatch.engine.task import Batch
+from plantwatch.monitors.stages.health.baseline import Baselines, Learner, Lessons, Normals
+from plantwatch.monitors.stages.health.fit import Method
+from plantwatch.monitors.stages.health.normal import Normal
+from plantwatch.monitors.tasks.base import ModelTask
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.settings import Settings
 from plantwatch.values.times import NEVER, format_time, from_datetime
@@ -50,19 +56,57 @@ class Origin(NamedTuple):
         return "the baseline is past, so unless the daemon has run through it, play it with plantwatch seed"
 
 
-class Origins:
-    def __init__(self, machines: Collection[str], baselines: list[Baseline], bands_of: str | None) -> None:
+class Machines:
+    """The normals that a bundle holds, `[regimes, ...]` for each machine, and which assets take them or learn."""
+
+    def __init__(
+        self, normals: Mapping[str, Normal], unknown: Normal, baselines: list[Baseline], bands_of: str | None
+    ) -> None:
+        """`unknown` is for an asset that has none."""
         named = [asset for each in baselines for asset in set(each.assets or [""])]
         if len(set(named)) < len(named):
             raise UserError(
                 "parameters: baselines: an asset can have only one period, and only one may leave out `assets`"
             )
-        if bands_of is not None and bands_of not in machines:
-            hint = suggest(bands_of, machines)
+        if bands_of is not None and bands_of not in normals:
+            hint = suggest(bands_of, normals)
             raise UserError(f'parameters.bands_of: the bundle has no machine "{bands_of}"; {hint}')
-        self._own = {machine: Origin(machine) for machine in machines}
+        self._normals, self._unknown = normals, unknown
+        self._own = {machine: Origin(machine) for machine in normals}
         self._own |= {asset: Origin(period=each.span) for each in baselines for asset in each.assets}
         self._others = next((Origin(period=each.span) for each in baselines if not each.assets), Origin(bands_of))
 
-    def __getitem__(self, asset: str) -> Origin:
+    def origin(self, asset: str) -> Origin:
         return self._own.get(asset, self._others)
+
+    def given(self, asset: str) -> Normal:
+        machine = self.origin(asset).machine
+        return self._normals[machine] if machine else self._unknown
+
+
+class MachineTask(ModelTask):
+    """A task that compares each asset with its own normal."""
+
+    method: Method
+    normals: Machines
+    meaning_of_baselines: str  # what an asset has learnt holds for any bundle that agrees in this
+    shortest_baseline: int
+
+    def cannot_alarm(self, asset: str, now: int) -> str | None:
+        origin = self.normals.origin(asset)
+        if origin.machine and not self.normals.given(asset).exists.any():
+            return "the model has no bands for it; train on more history, or give a period in parameters.baselines"
+        return origin.wanting(now)
+
+    def learner(self, asset: str) -> Learner:
+        origin = self.normals.origin(asset)
+        meaning = repr((self.meaning_of_baselines, origin, origin.machine and self.bundle.digest))
+        return Learner(asset, origin.period, self.shortest_baseline, self.method, meaning)
+
+
+def normals_stage(batch: Batch[MachineTask], lessons: Callable[[Block], Lessons]) -> Normals:
+    members = [(batch.task_of(number), asset) for number, asset in enumerate(batch.assets)]
+    given = Normal.stack(task.normals.given(asset) for task, asset in members)
+    if all(task.normals.origin(asset).period == NO_PERIOD for task, asset in members):
+        return Normals(given)
+    return Baselines(given, [task.learner(asset) for task, asset in members], lessons)

@@ -1,29 +1,29 @@
-"""A regime is a label like any other. Beside it goes how far the signals are from what is normal in that regime."""
+"""A regime is a label like any other. Beside it goes the machine's health, given that regime."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from plantwatch.engine.arrays import Floats
 from plantwatch.engine.fields import Field
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.stage import Stage
 from plantwatch.engine.task import Batch
+from plantwatch.engine.window import allowed_range
 from plantwatch.monitors.bundle import Bundle
-from plantwatch.monitors.stages.deviation import BANDS, Deviation, Normal
+from plantwatch.monitors.stages.health.fit import Method
+from plantwatch.monitors.stages.health.normal import Normal, Sizes
+from plantwatch.monitors.stages.health.regime import BANDS, Deviation, OwnRanges, Settling
+from plantwatch.monitors.stages.health.upgrade import Bands, given_bands
 from plantwatch.monitors.tasks import classify
 from plantwatch.monitors.tasks.base import read_details
-from plantwatch.monitors.tasks.machines import Baseline, Origins
+from plantwatch.monitors.tasks.machines import Baseline, Machines, MachineTask, normals_stage
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert
 
-NARROWEST = 0.05  # half a band, in the input's training spread: a stopped machine repeats its readings exactly
-
-Band = tuple[float, float]
-
 
 class Details(classify.Details, frozen=True):
-    bands: dict[str, dict[str, list[Band]]] = {}  # machine -> regime -> low and high of each input
+    machines: dict[str, dict[str, dict[str, bytes]]] = {}  # by machine and regime, the arrays of its `Normal`
+    bands: dict[str, dict[str, Bands]] = {}  # what bundle format 1 has in their place
 
 
 class Parameters(classify.Parameters, frozen=True, kw_only=True):
@@ -31,22 +31,25 @@ class Parameters(classify.Parameters, frozen=True, kw_only=True):
     baselines: list[Baseline] = []
 
 
-class Regimes(classify.Classify):
+class Regimes(classify.Classify, MachineTask):
     def __init__(self, bundle: Bundle, monitor: Monitor) -> None:
         parameters = convert(monitor.parameters, Parameters, key="parameters")
         super().__init__(bundle, monitor, parameters)
         self.regimes = bundle.manifest.labels
-        no_bands = np.full((len(self.regimes), len(self.inputs), 2), np.nan)
+        self.method = Method.in_regimes(self.period, self.window, [each.std for each in self.inputs])
+        details = read_details(bundle, Details)
         try:
-            self._bands = {
-                machine: np.reshape([own.get(name, no_bands[0]) for name in self.regimes], no_bands.shape)
-                for machine, own in read_details(bundle, Details).bands.items()
-            }
-        except ValueError as error:
+            stored = details.machines or {name: given_bands(own, self.method) for name, own in details.bands.items()}
+            normals = {name: self._normals(own) for name, own in stored.items()}
+        except (KeyError, ValueError) as error:
             raise UserError(f"has a damaged manifest: {error}") from None
-        self._no_bands = no_bands
-        self.machines = list(self._bands)
-        self._origins = Origins(self.machines, parameters.baselines, parameters.bands_of)
+        self.machines = list(normals)
+        self.normals = Machines(normals, self._normals({}), parameters.baselines, parameters.bands_of)
+        self.meaning_of_baselines = repr((self.regimes, [(each.name, each.unit) for each in self.inputs]))
+        self.shortest_baseline = (2 * self.window + self.method.fewest(len(self.inputs))) * self.period
+
+        self.learns = bool(parameters.baselines)
+        self.form = self.form, self.learns
         self.fields = [
             *self.fields,
             Field("deviation", optional=True),
@@ -55,24 +58,22 @@ class Regimes(classify.Classify):
             Field("bands", labels=BANDS),
         ]
 
-    def cannot_alarm(self, asset: str, now: int) -> str | None:
-        origin = self._origins[asset]
-        if origin.machine and np.isnan(self._given(asset)).all():
-            return "the model has no bands for it; train on more history, or give a period in parameters.baselines"
-        return origin.wanting(now)
-
-    def _given(self, asset: str) -> Floats:
-        machine = self._origins[asset].machine
-        return self._bands[machine] if machine else self._no_bands
+    @property
+    def allowed(self) -> Any:
+        return np.full((2, len(self.inputs)), np.nan) if self.learns else super().allowed
 
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
         common = batch.common
-        members = [(batch.task_of(number), asset) for number, asset in enumerate(batch.assets)]
-        normal = Normal(
-            given=np.array([task._given(asset) for task, asset in members]),
-            baseline=np.array([task._origins[asset].period for task, asset in members], np.int64),
-            narrowest=batch.each(lambda task: [max(NARROWEST * (each.std or 0), 1e-9) for each in task.inputs]),
-        )
-        meaning = repr((common.regimes, [(each.name, each.unit) for each in common.inputs]))
-        return [*super().stages(batch), Deviation(common.period, common.window, normal, meaning)]
+        span, meaning = common.method.span, common.meaning_of_baselines
+        settling = Settling(common.period, span, meaning)
+        stages = [*super().stages(batch), settling, normals_stage(batch, settling.lessons), Deviation(span, meaning)]
+        if common.learns:
+            stages.append(OwnRanges(batch.each(lambda task: allowed_range(task.inputs))))
+        return stages
+
+    def _normals(self, stored: dict[str, dict[str, bytes]]) -> Normal:
+        """One machine's, `[regimes, ...]`."""
+        sizes = Sizes(signals=len(self.inputs), context=0, inputs=len(self.inputs), summaries=1)
+        own = {regime: Normal.decode(each, sizes) for regime, each in stored.items()}
+        return Normal.stack(own.get(regime, Normal.unknown(sizes)) for regime in self.regimes)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from plantwatch.monitors.stages.health.fit import SHORTEST_SPAN
+from plantwatch.monitors.stages.health.fit import FALSE_ALARMS, SHORTEST_SPAN
 from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.recipes.recipe import Count, Recipe
 
@@ -15,7 +15,7 @@ class HealthRecipe(Recipe, frozen=True, kw_only=True):
     learns_normal = True
 
     conditions: list[str] = []
-    false_alarms: Annotated[float, Meta(ge=1e-8, le=0.05)] = 0.0005  # as a share of healthy time
+    false_alarms: Annotated[float, Meta(ge=1e-8, le=0.05)] = FALSE_ALARMS  # as a share of healthy time
     window: Annotated[int, Meta(ge=SHORTEST_SPAN, le=10_000)] | None = None  # type: ignore[assignment]
     epochs: Count = 30
 

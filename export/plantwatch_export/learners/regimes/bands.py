@@ -1,34 +1,49 @@
-"""Each machine's normal bands, learnt by the daemon's own stage."""
+"""Each machine's normal in each regime, fitted as the health task fits it."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from plantwatch.engine.settings import Monitor
-from plantwatch.monitors.bundle import Bundle
-from plantwatch.monitors.stages import bands
-from plantwatch.monitors.stages.deviation import Deviation
-from plantwatch.monitors.tasks.regimes import Band, Regimes
+from plantwatch.engine.arrays import Indexes
+from plantwatch.monitors.stages.health.fit import Healthy
+from plantwatch.monitors.stages.health.normal import NOW, Normal
+from plantwatch.monitors.stages.health.regime import SETTLING, median_of
+from plantwatch.monitors.stages.health.stretches import fit_to_sound_part
+from plantwatch.monitors.tasks.regimes import Regimes
 from plantwatch_export.fitting.contest import Played
+from plantwatch_export.fitting.dataset import Dataset
+from plantwatch_export.fitting.examples import Examples
+from plantwatch_export.fitting.split import any_within
+from plantwatch_export.learners.health.machine import thinned
 
 MOST_NAMED = 8
-_ALWAYS = {"from": "0001-01-02T00:00:00Z", "until": "9999-01-01T00:00:00Z"}
+MOST_FITTED = 20_000  # windows of one regime
+
+Bands = dict[str, dict[str, Normal]]  # by machine and regime
 
 
-def learning_task(bundle: Bundle) -> Regimes:
-    """The task, told that every machine is healthy for all time."""
-    return Regimes(bundle, Monitor(model=Path(), parameters={"baselines": [_ALWAYS]}))
+def learn_bands(task: Regimes, data: Dataset, examples: Examples, played: Played) -> Bands:
+    """`played` is what the task published at the examples' ticks."""
+    method = task.method
+    settled = np.full(len(data), -1)  # the regime
+    settled[examples.ticks] = np.where(played.values["bands"] == SETTLING, -1, played.values["label"])
+    spans = sliding_window_view(examples.rows, method.span, axis=0).swapaxes(1, 2)
+    fewest = method.fewest(len(task.inputs))
 
+    def normal(ticks: Indexes) -> Normal:
+        levels = median_of(spans[ticks + 1 - method.span])
+        return fit_to_sound_part(Healthy(data.time[ticks], levels, levels[:, NOW]), method, fewest)[0].normal
 
-def learnt_bands(task: Regimes, played: Played) -> dict[str, dict[str, list[Band]]]:
-    """By machine and regime."""
-    found = {}
-    for machine, pipeline in played.pipelines.items():
-        limits = bands.limits(pipeline.states[Deviation.name], 0, task.window)
-        pairs = zip(task.regimes, limits, strict=True)
-        found[machine] = {regime: each.tolist() for regime, each in pairs if np.isfinite(each).all()}
-    return found
+    bands: Bands = {machine: {} for machine in data.runs}
+    for number, regime in enumerate(task.regimes):
+        # As in a baseline, the regime must go on: the last rows of a stay may hold a change that is not yet labelled.
+        teaches = ~any_within(settled != number, 0, task.window - method.span)
+        for machine, span in zip(data.runs, data.spans, strict=True):
+            ticks = span.start + np.flatnonzero(teaches[span])
+            if len(ticks) >= fewest:
+                bands[machine][regime] = normal(thinned(ticks, MOST_FITTED))
+    return bands
 
 
 def lacking_bands(
@@ -44,7 +59,7 @@ def lacking_bands(
         who = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
         where = "any regime" if len(lacking) == len(regimes) else " or ".join(lacking)
         warnings.append(
-            f"{who} cannot alarm in {where}: a band needs a stay of two windows. Results there will be uncertain. "
+            f"{who} cannot alarm in {where}: there is too little of it. Results there will be uncertain. "
             'Give more history or a shorter `window`, or use task = "health".'
         )
     return warnings

@@ -2,12 +2,16 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec import to_builtins
 from numpy.typing import NDArray
 from torch import Tensor
 
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.tasks.regimes import Regimes
 from plantwatch.values.errors import UserError
 from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.fitting.dataset import Dataset
@@ -16,7 +20,7 @@ from plantwatch_export.fitting.model import Model, Scaling
 from plantwatch_export.learners.base import Judgement, mean_loss
 from plantwatch_export.learners.classify.labels import Labelling
 from plantwatch_export.learners.classify.learner import ClassifyLearner
-from plantwatch_export.learners.regimes.bands import lacking_bands, learning_task, learnt_bands
+from plantwatch_export.learners.regimes.bands import lacking_bands, learn_bands
 from plantwatch_export.learners.regimes.labels import Found, find_regimes
 from plantwatch_export.learners.regimes.names import load_previous, name_regimes
 from plantwatch_export.learners.regimes.own_labels import against_own_labels, read_own_labels
@@ -100,11 +104,13 @@ class RegimesLearner(ClassifyLearner):
         judgement = super().judge(contest)
         parts = contest.train, contest.validation, contest.test
         everything = replace(contest.train, ticks=np.unique(np.concatenate([each.ticks for each in parts])))
-        task = learning_task(contest.bundle(self.graph(contest.winner.model, contest.train), judgement.details))
+        bundle = contest.bundle(self.graph(contest.winner.model, contest.train), judgement.details)
+        task = Regimes(bundle, Monitor(model=Path()))
         played = contest.play(task, everything)
-        published, bands = played.values["label"], learnt_bands(task, played)
+        published, bands = played.values["label"], learn_bands(task, contest.data, everything, played)
         story = Story(contest, self._found, self._truth[0].names, everything, published, bands)
-        told = story.retell(replace(judgement, details={**judgement.details, "bands": bands}))
+        machines = {name: {regime: each.encode() for regime, each in own.items()} for name, own in bands.items()}
+        told = story.retell(replace(judgement, details={**judgement.details, "machines": to_builtins(machines)}))
         if self._own:
             ticks, found = everything.ticks, self._found
             named = np.where(published < len(contest.manifest.labels), published, -1)  # `unknown` is no regime

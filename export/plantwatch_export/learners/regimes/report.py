@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from plantwatch.monitors.tasks.regimes import Band
+from plantwatch.monitors.stages.health.normal import NOW, Normal
 from plantwatch.values.times import HOUR, MINUTE
 from plantwatch_export.fitting.contest import Contest
 from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.learners.base import Judgement
+from plantwatch_export.learners.regimes.bands import Bands
 from plantwatch_export.learners.regimes.labels import Found
 from plantwatch_export.playing.aligned import ONLY_RUN
 from plantwatch_export.playing.scores import episodes_of
@@ -37,7 +38,7 @@ class Story:
     names: Sequence[str]  # of `found.labels`
     examples: Examples  # of all parts
     published: NDArray[Any]  # [examples], into the manifest's labels
-    bands: Mapping[str, Mapping[str, Sequence[Band]]]
+    bands: Bands
 
     def retell(self, judgement: Judgement) -> Judgement:
         """The classifier's judgement, reworded for labels that are TICC's and no truth, with the regimes' sections."""
@@ -171,10 +172,18 @@ class Story:
         tables = []
         for machine, bands in list(self.bands.items())[:MOST_MACHINES]:
             names = [name for name in self.names if name in bands]
-            columns = ([f"{number(low)} to {number(high)}" for low, high in bands[name]] for name in names)
+            columns = (_cells(bands[name]) for name in names)
             tables.append(Table(["Signal", *names], list(zip(self._signals, *columns, strict=True)), machine))
-        healthy = "The whole history is taken as healthy: use `leave_out` for periods that were not."
+        healthy = (
+            "Each cell gives the levels that were seen, and then how far the signal may be from what the others imply. "
+            "Use `leave_out` for periods that were not healthy."
+        )
         return Section("Normal bands", [f"{healthy} {how}", *tables])
+
+
+def _cells(normal: Normal) -> list[str]:
+    rows = zip(*normal.seen.tolist(), normal.limit[NOW].tolist(), strict=True)
+    return [f"{number(low)} to {number(high)}; ±{limit:.2g}" for low, high, limit in rows]
 
 
 def _duration(nanoseconds: float) -> str:

@@ -1,3 +1,4 @@
+from collections import Counter
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.snapshot import Snapshot
+from plantwatch.monitors.stages.health import baseline
 from plantwatch.monitors.tasks.health import Health
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import SECOND
@@ -64,9 +66,10 @@ def test_a_new_machine_is_not_good_until_it_has_learnt_its_own_normal(bundle, un
     assert set(values["label"][29:, 1]) == {ABNORMAL}
 
 
-def test_a_long_baseline_allows_for_brief_moments_between_the_windows_that_it_keeps(bundle):
+@pytest.mark.parametrize("first", [1, 555])
+def test_a_long_baseline_allows_for_brief_moments_between_the_windows_that_it_keeps(bundle, first):
     history = machine(21_000, seed=1)
-    history.loc[1::2000, "current"] += 3
+    history.loc[first::2000, "current"] += 3
     assert set(play(task_of(bundle, baselines=[period(0, 20_000)]), ["new"], history)["label"][20_000:, 0]) == {NORMAL}
 
 
@@ -77,6 +80,20 @@ def test_one_wild_reading_does_not_blind_a_baseline(bundle, until, row, reading)
     history.loc[row, "bearing"] = reading
     labels = play(task_of(bundle, baselines=[period(100, until)]), ["new"], history)["label"][:, 0]
     assert (labels[until + 100], labels[-1]) == (NORMAL, ABNORMAL)
+
+
+def test_a_fleet_whose_baselines_end_together_is_fitted_a_few_at_a_time_and_ready_at_once(bundle, monkeypatch):
+    assets = [f"new{each}" for each in range(40)]
+    stages, fits = Stages(task_of(bundle, baselines=[period(0, 500)]), assets), []
+    fit = baseline.fit_to_sound_part
+    monkeypatch.setattr(baseline, "fit_to_sound_part", lambda *given: fits.append(last) or fit(*given))
+    rows = machine(530, seed=1)[[*WATCHED, "ambient"]].to_numpy(np.float32)
+    windows = np.repeat(sliding_window_view(rows, 30, axis=0).transpose(0, 2, 1)[:, None], len(assets), axis=1)
+    for first, last in pairwise([0, *range(450, 502)]):
+        values = stages.run(np.arange(first, last) * SECOND, windows[first:last])
+    assert len(fits) == 40
+    assert max(Counter(fits).values()) <= 5
+    assert set(values["label"][0]) == {NORMAL}
 
 
 def test_a_huge_reading_is_an_alarm_of_that_signal_alone(bundle):

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from plantwatch.engine.fields import Input
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.settings import Monitor
-from plantwatch.engine.snapshot import Snapshot
+from plantwatch.engine.snapshot import Snapshot, Table, keys_of
+from plantwatch.engine.task import Batch
 from plantwatch.monitors import bundle
 from plantwatch.monitors.bundle import Bundle, Manifest
-from plantwatch.monitors.stages.deviation import BANDS
+from plantwatch.monitors.stages.health.regime import BANDS
 from plantwatch.monitors.tasks.regimes import Regimes
+from plantwatch.state.upgrade import upgrade_tables
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import SECOND
 from tests.support.models import linear_graph
@@ -23,11 +26,15 @@ WINDOW = 30  # so the newest 5 rows are judged
 OLD = {"off": [(-1, -1), (18, 22)], "on": [(0.9, 1.1), (50, 60)]}
 
 
+def approx(expected):
+    return pytest.approx(expected, rel=1e-5)
+
+
 def task_of(bands=None, **parameters):
-    """The label is the sign of `drive`."""
+    """The label is the sign of `drive`. The bands are as the first release stored them."""
     weights = np.zeros((WINDOW, 2, 2))
     weights[-1, 0] = -9, 9
-    inputs = Input("drive", std=1.0), Input("heat", std=10.0)
+    inputs = Input("drive", std=1.0, low=-1, high=1), Input("heat", std=10.0, low=18, high=99)
     details = {"bands": bands or {"old": OLD}}
     manifest = Manifest(
         task="regimes", inputs=inputs, period=SECOND, window=WINDOW, labels=("off", "on"), details=details
@@ -54,7 +61,7 @@ def period(first, last, **more):
 
 def test_one_reading_is_normal_when_on_and_hot_when_off():
     values = play(task_of(), ["old"], [(10, 1, 57.5), (10, -1, 57.5), (10, -1, 14)])
-    assert values["deviation"][[9, 19, 29], 0] == pytest.approx([0.5, 18.75, 3])
+    assert values["deviation"][[9, 19, 29], 0] == approx([0.5, 18.75, 3])
     assert values["furthest"][[9, 19, 29], 0].tolist() == [1, 1, 1]
     assert values["direction"][[19, 29], 0].tolist() == [1, 0]
 
@@ -69,14 +76,14 @@ def test_a_deviation_holds_while_the_fault_unsettles_the_regime():
     flickering = [(1, drive, 90) for drive in (-1, 1) * 10]
     values = play(task_of(), ["old"], [(10, 1, 90), *flickering, (3, 1, 55), (1, -1, 55)])
     assert set(values["bands"][10:, 0]) == {"settling"}
-    assert values["deviation"][9:30, 0].min() == pytest.approx(7)
+    assert values["deviation"][9:30, 0].min() == approx(7)
     assert values["deviation"][-1, 0] < 1
 
 
 def test_no_other_regime_explains_a_deviation_away_while_its_own_settles_again():
     task = task_of({"old": OLD | {"off": [(-2, 2), (18, 22)]}})
     values = play(task, ["old"], [(10, 1, 20), (1, -1, 20), (3, 1, 20)])
-    assert (values["bands"][-1, 0], values["deviation"][-1, 0]) == ("settling", pytest.approx(7))
+    assert (values["bands"][-1, 0], values["deviation"][-1, 0]) == ("settling", approx(7))
 
 
 def test_a_machine_that_cannot_alarm_is_not_good():
@@ -88,32 +95,58 @@ def test_a_machine_that_cannot_alarm_is_not_good():
 
 
 def test_a_band_without_width_gets_a_twentieth_of_the_spread():
-    assert play(task_of(), ["old"], [(10, -1.1, 20)])["deviation"][-1, 0] == pytest.approx(2)
+    assert play(task_of(), ["old"], [(10, -1.1, 20)])["deviation"][-1, 0] == approx(2)
 
 
 def test_another_machines_bands_are_used_only_when_asked_for():
     values = play(task_of(), ["old", "new"], [(10, 1, 70)])
     assert values["bands"][-1].tolist() == ["known", "none"]
     assert (np.isnan(values["deviation"][-1, 1]), values["furthest"][-1, 1], values["label"][-1, 1]) == (True, -1, 1)
-    assert play(task_of(bands_of="old"), ["new"], [(10, 1, 70)])["deviation"][-1, 0] == pytest.approx(3)
+    assert play(task_of(bands_of="old"), ["new"], [(10, 1, 70)])["deviation"][-1, 0] == approx(3)
 
 
 # time    0      20      45      100     120     140
-# heat    99     68      72      70      76      off      the baseline is from 25 until 100
-NEW = [(20, 1, 99), (25, 1, 68), (55, 1, 72), (20, 1, 70), (20, 1, 76), (20, -1, 20)]
+# heat    99     68      72      70      99      off      the baseline is from 25 until 100
+NEW = [(20, 1, 99), (25, 1, 68), (55, 1, 72), (20, 1, 70), (20, 1, 99), (20, -1, 20)]
 
 
 def test_a_new_machine_learns_its_bands_from_the_named_period_alone():
     values = play(task_of(baselines=[period(25, 100)]), ["new", "old"], NEW)
     assert values["bands"][[10, 99, 100, 159], 0].tolist() == ["learning", "learning", "known", "none"]
     assert np.isnan(values["deviation"][:100, 0]).all()
-    assert values["deviation"][[119, 139], 0] == pytest.approx([0, 3])
-    assert values["deviation"][119, 1] == pytest.approx(3)
+    assert values["deviation"][119, 0] < 1 < values["deviation"][139, 0]
+    assert values["deviation"][119, 1] == approx(3)
 
 
 def test_a_known_machine_learns_anew_when_it_is_named():
     values = play(task_of(baselines=[period(25, 100, assets=["old"])]), ["new", "old"], NEW)
-    assert (values["bands"][119, 0], values["deviation"][119, 1]) == ("none", 0)
+    assert (values["bands"][119, 0], values["deviation"][119, 1] < 1) == ("none", True)
+
+
+def test_a_new_machine_is_good_in_its_own_range_and_a_fault_is_blamed_on_its_signal():
+    stages = [(200, 1, 300), (30, 1, 300), (30, 3, 300)]
+    values = play(task_of(baselines=[period(0, 200)]), ["new", "old"], stages)
+    assert values["reason"][229].tolist() == [Reason.GOOD, Reason.OUT_OF_TRAINING_RANGE]
+    assert [values[name][-1, 0] for name in ("reason", "blame", "furthest")] == [Reason.OUT_OF_TRAINING_RANGE, 0, 0]
+
+
+def test_a_rare_regime_is_learnt_in_a_long_baseline():
+    stages = [(10_000, 1, 70), (70, -1, 20), (10_000, 1, 70), (10, -1, 30)]
+    values = play(task_of(baselines=[period(0, 20_000)]), ["new"], stages)
+    assert (values["bands"][-1, 0], values["deviation"][-1, 0] > 3) == ("known", True)
+
+
+@pytest.mark.parametrize(("stored_at", "deviation"), [(300, 3), (150, 3), (50, None)])
+def test_bands_that_the_release_learnt_stand_unless_most_of_their_baseline_is_to_come(stored_at, deviation):
+    task = task_of(baselines=[period(0, 200)])
+    least, most = np.array([[[[0, 0], [1, 68]]], [[[0, 0], [1, 72]]]], float)
+    count = np.array([[[0.0], [40]]])
+    sums = {"count": count, "sum": count * (least + most) / 2, "squares": count * (least**2 + most**2) / 2}
+    columns = sums | {"least": least, "most": most, "baseline": np.array([[0, 200 * SECOND]])}
+    table = Table(f"task/m/{task.id}", stored_at * SECOND, keys_of(["new"], b"asset"), columns)
+    state = upgrade_tables([table], 1, SimpleNamespace(batches=[Batch.of(task, ["new"], "m")]))
+    values = play(task, ["new"], [(200, 1, 76)], after={"state": state}, start=stored_at)
+    assert values["deviation"][-1, 0] == pytest.approx(deviation or 0, abs=1e-3)
 
 
 def test_a_brief_excursion_does_not_blind_a_band():
@@ -132,7 +165,8 @@ def test_learned_bands_outlive_a_reload_but_not_a_change_of_period():
 def test_results_do_not_depend_on_the_blocks(cuts):
     task, stages = task_of(baselines=[period(25, 100)]), [*NEW[:4], (1, np.nan, 70), (34, 1, 70), *NEW[4:]]
     whole, pieces = play(task, ["new", "old"], stages), play(task, ["new", "old"], stages, cuts)
-    for name in ("deviation", "furthest", "direction", "bands"):
+    np.testing.assert_allclose(whole["deviation"], pieces["deviation"], rtol=1e-5)
+    for name in ("furthest", "direction", "bands"):
         np.testing.assert_array_equal(whole[name], pieces[name])
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.stage import Block, Outcome, Stage, State
+from plantwatch.monitors.stages.health.baseline import Lessons, noted_normal
 from plantwatch.monitors.stages.health.culprits import Evidence, explain
-from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
+from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles, features_of
 from plantwatch.values.times import NEVER
 
 LABELS = ("normal", "abnormal")
@@ -21,7 +22,7 @@ def expected_name(signal: str) -> str:
 
 
 class Alarm(Stage):
-    """Reads the notes of `Normals`."""
+    """Reads the notes of the graph and of `Normals`."""
 
     name = "alarm"
 
@@ -40,8 +41,8 @@ class Alarm(Stage):
         }
 
     def run(self, block: Block, state: State) -> Outcome:
-        normal = Normal(*(block.notes[name] for name in Normal._fields))
-        features, ready = block.notes["features"], block.notes["ready"]
+        normal = Normal(*(each[:, 0] for each in noted_normal(block)))  # of the one regime
+        features, ready = _features(block), normal.exists & ~block.notes["learning"]
         judged = block.usable & ready  # [ticks, assets]
         readings = block.windows[:, :, -1]
         outside = judged[..., None] & ((readings < normal.allowed[:, 0]) | (readings > normal.allowed[:, 1]))
@@ -88,6 +89,15 @@ class Alarm(Stage):
         which = np.take_along_axis(np.vstack([state["unseen"], self._conditions[outside.argmax(axis=2)]]), latest, 0)
         when = np.where(latest > 0, block.times[latest - 1], state["unseen_at"])
         return np.where(when > times - self._window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
+
+
+def lessons(block: Block) -> Lessons:
+    """For a baseline, every window teaches the one regime."""
+    return Lessons(np.zeros(block.usable.shape, np.intp), _features(block), block.windows[:, :, -1])
+
+
+def _features(block: Block) -> Singles:
+    return features_of(block.notes["summaries"], block.notes.get("context"))
 
 
 def _explain(

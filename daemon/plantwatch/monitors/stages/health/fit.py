@@ -1,7 +1,8 @@
 """Learn a machine's normal from healthy windows. Training and a live baseline both do it here."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,10 @@ from plantwatch.monitors.stages.health.normal import (
     NOISE,
     NOW,
     SHORT,
-    SUMMARIES,
     Normal,
     Singles,
     averaged,
+    or_only,
 )
 from plantwatch.values.times import DAY
 
@@ -31,6 +32,9 @@ SKEW = 1.3  # a measure of noise has a longer tail than a mean has
 RIDGE = 1e-6  # as a share of each feature's variance
 SHORTEST_SPAN, USUAL_SPAN = 6, 30  # ticks
 FEWEST_SPANS = 5  # of history
+FALSE_ALARMS = 0.0005  # the usual budget
+NARROWEST = 0.05  # of a signal's spread over all regimes; a stopped machine repeats its readings exactly
+LIMIT_SPREADS = 4  # about so many standard deviations make a limit
 
 
 class Method(NamedTuple):
@@ -38,6 +42,19 @@ class Method(NamedTuple):
     span: int  # the newest ticks of a window, which the summaries are made of
     false_alarms: float  # the budget, as a share of healthy time
     watched: tuple[int, ...]  # indexes of inputs
+    # Given in a regime, where the only summary is the median of the span: the least limit of each signal.
+    narrowest: tuple[float, ...] = ()
+
+    @classmethod
+    def in_regimes(cls, period: int, window: int, spreads: Sequence[float | None]) -> Self:
+        """`spreads` are the inputs' standard deviations in training."""
+        narrowest = tuple(max(NARROWEST * (each or 0), 1e-9) for each in spreads)
+        return cls(period, window // 6 | 1, FALSE_ALARMS, tuple(range(len(spreads))), narrowest)
+
+    @property
+    def averaged(self) -> list[int]:
+        """How many ticks each summary is made of."""
+        return [self.span] if self.narrowest else averaged(self.span)
 
     def fewest(self, features: int) -> int:
         """How many windows a normal needs."""
@@ -70,7 +87,7 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
     for _ in range(2):  # at first, two signals that wander seem to explain each other
         _, weights, _ = _regress(everything, own, signals)
         variance = (weights @ everything.covariance * weights).sum(axis=2)
-        wander = _wander(variance, origin[CHANGE, :signals], duration)
+        wander = _wander(variance, origin[:, :signals], duration)
         own = floor + np.pad(wander, ((0, 0), (0, floor.shape[1] - signals)))
 
     unseen = np.empty((*features.shape[:2], signals), np.float32)
@@ -87,14 +104,13 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
 
     extremes = np.array([healthy.readings.min(axis=0), healthy.readings.max(axis=0)], float)
     allowed = np.array(widened(*extremes))
-    allowed[:, method.watched] += [
-        -limit[NOW],
-        limit[NOW],
-    ]  # so a lone signal alarms before it gets there
+    # A lone signal is to alarm before it gets there.
+    allowed[:, method.watched] += [-limit[NOW], limit[NOW]]
     centre, weights, spread = _regress(everything, own, signals)
-    movements = _movements(everything.covariance[SHORT, :signals, :signals], limit[SHORT])
+    short, long = or_only(SHORT, len(limit)), or_only(LONG, len(limit))
+    movements = _movements(everything.covariance[short, :signals, :signals], limit[short])
     arrays = origin + centre, weights, spread, limit, movements, extremes[:, method.watched], allowed
-    return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[LONG]))
+    return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[long]))
 
 
 def peaks_of(residuals: NDArray[Any], times: Times, method: Method) -> NDArray[Any]:
@@ -164,19 +180,24 @@ def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Flo
     step = np.where(np.isfinite(step), step, np.maximum(1e-3 * size, 1e-6))
     rounding = np.square(1e-6 * np.abs(healthy.features[0]), dtype=float) + 1e-24  # of float32
     floor: Floats = RIDGE * np.diagonal(covariance, axis1=1, axis2=2) + rounding
-    floor[:, : len(step)] += step**2 / 12 / np.array(averaged(method.span))[:, None] + (1e-6 * size) ** 2
+    floor[:, : len(step)] += step**2 / 12 / np.array(method.averaged)[:, None] + (1e-6 * size) ** 2
+    if method.narrowest:
+        floor += np.square(np.divide(method.narrowest, LIMIT_SPREADS))
     return floor
 
 
-def _wander(variance: Floats, trend: Floats, duration: int) -> Floats:
-    """`[summaries, signals]`: the variance to allow for slow movement, from that of the residuals and the mean change.
+def _wander(variance: Floats, means: Floats, duration: int) -> Floats:
+    """`[summaries, signals]`: the variance to allow for slow movement, from that of the residuals and their `means`.
 
     Noise changes within a window as much as it does over the whole history. What does not is wandering.
     """
+    growth = max(HORIZON / duration, 1) ** GROWTH
+    if len(variance) == 1:  # a median holds little noise
+        return np.multiply(variance, growth, dtype=float)
     slow = np.clip(1 - variance[CHANGE] / np.maximum(variance[SHORT] + variance[LONG], 1e-30), 0, 1)
     wander = np.zeros(variance.shape)
-    wander[LEVELS] = variance[LEVELS] * slow * max(HORIZON / duration, 1) ** GROWTH
-    wander[CHANGE] = slow * (2 * variance[CHANGE] + trend**2)  # what was rising may level off
+    wander[LEVELS] = variance[LEVELS] * slow * growth
+    wander[CHANGE] = slow * (2 * variance[CHANGE] + means[CHANGE] ** 2)  # what was rising may level off
     return wander
 
 
@@ -191,10 +212,10 @@ def _movements(covariance: Floats, limit: Floats) -> Floats:
 
 def _rare(times: Times, method: Method) -> Floats:
     """`[summaries]`: how many standard deviations spend the budget, by an approximation of Student's t."""
-    chance = method.false_alarms / (2 * len(SUMMARIES) * len(method.watched))
+    chance = method.false_alarms / (2 * len(method.averaged) * len(method.watched))
     normal = -NormalDist().inv_cdf(chance)
     ticks = np.diff(times, prepend=0) // method.period
-    freedom = np.array([np.minimum(ticks, each).sum() / each for each in averaged(method.span)])
+    freedom = np.array([np.minimum(ticks, each).sum() / each for each in method.averaged])
     student: Floats = np.sqrt(freedom * np.expm1(normal**2 * (freedom - 1.5) / (freedom - 1) ** 2))
-    student[NOISE] *= SKEW
+    student[NOISE:] *= SKEW
     return student

@@ -1,5 +1,6 @@
 """What is normal for one machine: for each summary of a signal, a linear estimate from the others, and a limit."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags
 
-# The summaries of a window that the graph gives for each watched signal.
+# The summaries of a window that the graph gives for each watched signal. In a regime there is only one.
 SUMMARIES = ("now", "short", "long", "change", "noise")
 NOW, SHORT, LONG, CHANGE, NOISE = range(len(SUMMARIES))
 LEVELS = slice(NOW, LONG + 1)
@@ -25,10 +26,16 @@ def averaged(span: int) -> list[int]:
     return [1, short, long, short, long]
 
 
+def or_only(summary: int, summaries: int) -> int:
+    """The index of that summary, or else of the only one."""
+    return summary if summaries > 1 else 0
+
+
 class Sizes(NamedTuple):
     signals: int  # that are watched
     context: int  # numbers that the graph makes of the conditions
     inputs: int
+    summaries: int = len(SUMMARIES)
 
     @property
     def features(self) -> int:
@@ -38,7 +45,7 @@ class Sizes(NamedTuple):
 class Normal(NamedTuple):
     """The features of a summary are its value for each watched signal, then the context.
 
-    A batch puts an asset axis before each array. A machine without a normal is all NaN.
+    A batch puts the axes of assets and regimes before each array. A machine without a normal is all NaN.
     """
 
     centre: Singles  # [summaries, features]
@@ -51,11 +58,15 @@ class Normal(NamedTuple):
 
     @classmethod
     def unknown(cls, sizes: Sizes) -> Self:
-        each = len(SUMMARIES), sizes.signals
+        each = sizes.summaries, sizes.signals
         movements = MOVEMENTS, sizes.signals
         ranges = (2, sizes.signals), (2, sizes.inputs)
-        shapes = (len(SUMMARIES), sizes.features), (*each, sizes.features), each, each, movements, *ranges
+        shapes = (sizes.summaries, sizes.features), (*each, sizes.features), each, each, movements, *ranges
         return cls(*(np.full(shape, np.nan, np.float32) for shape in shapes))
+
+    @classmethod
+    def stack(cls, normals: Iterable[Self]) -> Self:
+        return cls(*map(np.array, zip(*normals, strict=True)))
 
     @classmethod
     def decode(cls, stored: dict[str, bytes], sizes: Sizes) -> Self:
@@ -66,6 +77,11 @@ class Normal(NamedTuple):
     def encode(self) -> dict[str, bytes]:
         return {name: each.astype("<f4").tobytes() for name, each in self._asdict().items()}
 
+    @property
+    def exists(self) -> Flags:
+        found: Flags = np.isfinite(self.limit[..., 0, 0])
+        return found
+
     def residuals(self, features: NDArray[Any]) -> Singles:
         """`[..., summaries, signals]` from `[..., summaries, features]`."""
         residuals: Singles = (self.weights @ (features - self.centre)[..., None])[..., 0]
@@ -73,8 +89,8 @@ class Normal(NamedTuple):
 
     def limits_at(self, features: NDArray[Any]) -> Singles:
         """`[..., summaries, signals]`. Estimates are less sure where the signals have moved further than ever."""
-        signals = self.movements.shape[-1]
-        levels = features[..., SHORT, :signals] - self.centre[..., SHORT, :signals]
+        signals, short = self.movements.shape[-1], or_only(SHORT, features.shape[-2])
+        levels = features[..., short, :signals] - self.centre[..., short, :signals]
         distance = np.sqrt(np.square(self.movements @ levels[..., None], dtype=float).sum(axis=-2, keepdims=True))
         limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1).astype(np.float32)
         return limits

@@ -10,7 +10,7 @@ from plantwatch.engine.arrays import Flags, Indexes, Times
 from plantwatch.engine.log import take
 from plantwatch.monitors.stages.health.culprits import first_culprits
 from plantwatch.monitors.stages.health.fit import Fitted, Healthy, Method, fit, residuals_of
-from plantwatch.monitors.stages.health.normal import LEVELS, LONG, Normal, Singles
+from plantwatch.monitors.stages.health.normal import LEVELS, LONG, Normal, Singles, or_only
 
 ROUNDS = 2  # since a large stretch can hide a smaller
 SUSPECT, FAR = 5, 12  # robust standard deviations
@@ -86,7 +86,7 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
         own = residuals[rows, :, signal].ravel()
         by_signal[signal].append((rows, float(own[np.abs(own).argmax()])))
 
-    found, levels = [], features[:, LONG, : len(method.watched)]
+    found, levels = [], features[:, or_only(LONG, features.shape[1]), : len(method.watched)]
     for signal, stretches in by_signal.items():
         extents = np.array([(abs(size), times[rows[-1]] - times[rows[0]] + span) for rows, size in stretches])
         typical = np.median(extents, axis=0) * (len(stretches) >= RECURRING)
