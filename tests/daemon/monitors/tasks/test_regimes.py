@@ -106,8 +106,8 @@ def test_another_machines_bands_are_used_only_when_asked_for():
 
 
 # time    0      20      45      100     120     140
-# heat    99     68      72      70      99      off      the baseline is from 25 until 100
-NEW = [(20, 1, 99), (25, 1, 68), (55, 1, 72), (20, 1, 70), (20, 1, 99), (20, -1, 20)]
+# heat    99     69.9    70.1    70      76      off      the baseline is from 25 until 100
+NEW = [(20, 1, 99), (25, 1, 69.9), (55, 1, 70.1), (20, 1, 70), (20, 1, 76), (20, -1, 20)]
 
 
 def test_a_new_machine_learns_its_bands_from_the_named_period_alone():
