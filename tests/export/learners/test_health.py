@@ -224,4 +224,4 @@ def test_a_new_machine_is_listed_by_check_and_learns_a_past_baseline_from_seed(l
     for heard in history[650:690], history:  # a daemon that has run, and then its past
         engine = seed(setup, Playback(setup, heard, ReadOptions()), heard.time.iloc[-1].value)
     (runner,) = engine.runners.values()
-    assert runner.pipeline.states["normal"]["centre"][0, 0, :2] == pytest.approx([70, 50], abs=1)
+    assert runner.pipeline.states["normal"]["centre"][0, 0, 0, :2] == pytest.approx([70, 50], abs=1)
