@@ -53,6 +53,12 @@ class Correction(msgspec.Struct, frozen=True, kw_only=True):
         alike = likeness((times, points), (times, points), self.memory, self.reach)
         return np.asarray(np.linalg.cholesky(alike + noise))
 
+    def unforeseen(self, times: NDArray[Any], points: Floats, errors: Floats) -> Floats:
+        """For pairs in order of time: what is left of each error after the bias from those before it."""
+        factor, bounded = self.factor(times, points), errors.clip(-self.limit, self.limit)
+        expected = bounded - np.linalg.solve(factor, bounded) * factor.diagonal()
+        return np.asarray(errors - expected.clip(-self.limit, self.limit))
+
     def weigh(self, times: NDArray[Any], points: Floats, errors: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """For pairs in order of time: what to multiply their likeness by to get the bias, and which were believed.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Floats
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.stage import State
 from plantwatch.monitors.stages.bias import PAIRS, Correction
@@ -72,8 +73,19 @@ def summarise(state: State, asset: int, correction: Correction, coverage: float)
     state["lab"][asset] = lab[standing[-1]] if len(standing) else np.nan
     state["held"][asset] = lab[pairs[-1]] if len(pairs) and not believed[-1] else np.nan
     state["error"][asset] = state["spread"][asset] = np.nan
+    misses = np.abs(lab - corrected)[used]  # of what was published before the result was known
+    published = ~np.isnan(misses)
+    if published.any():
+        state["error"][asset] = np.sqrt(np.mean(misses[published][-RUNNING:] ** 2))
     if len(used):
-        misses = np.abs(lab - corrected)  # of what was published before the result was known
-        state["error"][asset] = np.sqrt(np.mean(misses[used[-RUNNING:]] ** 2))
-        seen = np.quantile(misses[used], coverage, method="weibull")
-        state["spread"][asset] = np.average([seen, correction.spread], weights=[len(used), TRUST])
+        state["spread"][asset] = _spread(misses[published], correction, coverage)
+    if not published.all():
+        # A new model may have been trained on the samples from before its time, so they can only widen its interval.
+        unforeseen = correction.unforeseen(time[used], point[used].astype(float), (lab - raw)[used])
+        with_older = _spread(np.where(published, misses, np.abs(unforeseen)), correction, coverage)
+        state["spread"][asset] = max(state["spread"][asset], with_older)
+
+
+def _spread(misses: Floats, correction: Correction, coverage: float) -> float:
+    seen = np.quantile(misses, coverage, method="weibull") if len(misses) else 0
+    return float(np.average([seen, correction.spread], weights=[len(misses), TRUST]))

@@ -1,11 +1,13 @@
 """Soft sensors: an estimate on every tick of something that is measured seldom, corrected as lab results come in."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.fields import Field, Input
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.stage import Stage
@@ -13,8 +15,9 @@ from plantwatch.engine.task import Batch, Task
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.bias import Correction
 from plantwatch.monitors.stages.estimates import DISAGREEMENT, Disagreement, Estimates, Interval
-from plantwatch.monitors.stages.lab_correction import SUFFIXES, Calibration, LabCorrection, slots
-from plantwatch.monitors.stages.predict import Predict
+from plantwatch.monitors.stages.lab_correction import SUFFIXES, Calibration, Handover, LabCorrection, slots
+from plantwatch.monitors.stages.lab_inputs import LabInputs
+from plantwatch.monitors.stages.predict import Models, Predict
 from plantwatch.monitors.tasks.base import ModelTask, drift_stages, models_of, read_details
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import Settings, convert
@@ -51,12 +54,12 @@ class Parameters(Settings, frozen=True, kw_only=True):
 class Estimator(Task):
     """From one estimate, given as a value, to what is published. Training judges its candidates with it too."""
 
-    def __init__(self, output: str, details: Details, inputs: Sequence[Input], period: int, meaning: str = "") -> None:
-        self._output, self._details, self._meaning = output, details, meaning
+    def __init__(self, output: str, details: Details, inputs: Sequence[Input], period: int) -> None:
+        self._output, self._details = output, details
         self.inputs, self.period = inputs, period
 
     @classmethod
-    def stages(cls, batch: Batch[Self]) -> list[Stage]:
+    def stages(cls, batch: Batch[Self], handover: Handover | None = None) -> list[Stage]:
         common = batch.common
         stages: list[Stage] = []
         if common._details.correction:
@@ -66,8 +69,7 @@ class Estimator(Task):
                 mean=batch.each(lambda task: [each.mean or 0.0 for each in task.inputs]),
                 std=batch.each(lambda task: [each.std or 1.0 for each in task.inputs]),
             )
-            meaning = batch.listed(lambda task: task._meaning)
-            stages.append(LabCorrection(common._output, common.period, calibration, meaning))
+            stages.append(LabCorrection(common._output, common.period, calibration, handover))
         if any(task._details.disagreement for task in batch.tasks):
             stages.append(Disagreement(batch.each(lambda task: task._details.disagreement)))
         if common._details.spread is not None:
@@ -91,10 +93,11 @@ class SoftSensor(ModelTask):
             details = msgspec.structs.replace(details, correction=correction)
             suffixes += SUFFIXES
             self.lab_signals = [Input(self._outputs[0], details.unit)]
+            self.lab_wait = min(correction.max_age, correction.keep) // self.period + 2  # ticks; few results are later
             self.form = slots(correction, self.period), correction.reach is None
         elif monitor.parameters:
             raise UserError('parameters: this model takes no lab results; train it with "lab" or "lab_delay"')
-        self._estimator = Estimator(self._outputs[0], details, self.inputs, self.period, self.meaning_of_outputs)
+        self._estimator = Estimator(self._outputs[0], details, self.inputs, self.period)
         self.fields = [
             Field(name + suffix, details.unit, optional=suffix in ("_error", "_lab", "_held"))
             for name in self._outputs
@@ -107,9 +110,24 @@ class SoftSensor(ModelTask):
         if batch.common._has_disagreement:
             estimates, notes = estimates[:1], [estimates[0], DISAGREEMENT]
         estimators = Batch(batch.name, batch.assets, [task._estimator for task in batch.tasks], batch.task_index)
+        models = models_of(batch)
         return [
             *drift_stages(batch),
-            Predict(models_of(batch), notes),
+            Predict(models, notes),
             Estimates(estimates, batch.common._outputs),
-            *Estimator.stages(estimators),
+            *Estimator.stages(estimators, _handover(batch, models) if batch.common.lab_signals else None),
         ]
+
+
+def _handover(batch: Batch[SoftSensor], models: Models) -> Handover:
+    def estimate(windows: NDArray[Any], assets: Indexes) -> NDArray[Any]:
+        return models.run_windows(windows, assets)[0].reshape(len(assets), -1)[:, 0]
+
+    common = batch.common
+    (target,) = common.lab_signals
+    return Handover(
+        meaning=repr((target.name, target.unit, int(common.period))),
+        models=batch.listed(lambda task: task.meaning_of_outputs),
+        inputs=LabInputs(common.inputs, common.window, max(task.lab_wait for task in batch.tasks)),
+        estimate=estimate,
+    )
