@@ -116,15 +116,15 @@ class Connection:
             await self._turned.wait()
         return queue.settled >= place
 
-    async def round_trip(self) -> bool:
-        """Wait for the broker to answer a question that is asked from now on. False if the link fails first."""
-        queue, now = self.queue, monotonic()
-        self.lag.ask_soon()
-        self._wake.set()
-        while self.up and queue is self.queue and self.lag.answered < now:
-            self._turned.clear()
-            await self._turned.wait()
-        return self.up and queue is self.queue
+    async def offer(self, messages: Sequence[Outgoing]) -> set[Outgoing] | None:
+        """`deliver`, and give those that the broker refuses. None if the link fails first."""
+        refused: list[Outgoing] = []
+        listeners = self.queue.on_refused
+        listeners.append(refused.append)
+        try:
+            return set(refused).intersection(messages) if await self.deliver(messages) else None
+        finally:
+            listeners.remove(refused.append)
 
     def ack(self, message: paho.MQTTMessage) -> None:
         """In a persistent session, call this for every message, once it is safely stored."""
@@ -269,6 +269,7 @@ class Connection:
         if problem := self._dialer.answered(code):
             return self.drop(problem)
         self._accepted, self.queue = True, SendQueue(self._link, limits, publishing_rate(self._settings))
+        self.queue.on_refused.append(self._handler.on_refused)
         if self._session:
             self._session.resume(self._dialer.client_id, flags.session_present, limits)
         self.lag.answer(None)

@@ -22,14 +22,15 @@ from plantwatch.connectors.passwords import read_password
 from plantwatch.values.times import SECOND
 
 HUNG_UP = "the broker hung up; check whether this port wants TLS (mqtts://) or a client certificate"
-PATIENCE = 3  # hang-ups under MQTT 3.1.1, after which we ask for the cause under MQTT 5
+PATIENCE = 3  # hang-ups, after which we try the other version of MQTT
 NO_RETAIN, NO_QOS = "Retain not supported", "QoS not supported"
+NO_VERSION = "Unsupported protocol version"
 _LOGIN = "check the username, the password and the broker's access rules"
 _REMEDIES = {
     "Bad user name or password": _LOGIN,
     "Not authorized": _LOGIN,
     "Client identifier not valid": 'set "client_id" to one that it allows',
-    "Unsupported protocol version": 'set "version" to one that it speaks',
+    NO_VERSION: 'set "version" to one that it speaks',
     "Session taken over": 'another client has our id; set "client_id"',
     "Message rate too high": 'set "max_rate" to what it allows',
     "Quota exceeded": 'check its limits, and set "max_rate" to what it allows',
@@ -52,12 +53,14 @@ class Dialer:
         self._lacks: set[str] = set()  # what the broker has refused in our will
         self._hang_ups = 0  # in a row
         self._asking = False  # this try only asks for their cause
+        self._falls_back = False  # to MQTT 3.1.1, for this try
 
     async def dial(self, will: Outgoing | None) -> paho.Client:
         """A client with CONNECT in its `Stream`. Raises ConnectionError with the cause and the next step."""
         if not self.client_id:
             self.client_id = client_id(self._settings, self._context, self._name, persistent=self._persistent)
-        self._asking = bool(will) and self._hang_ups >= PATIENCE and not self._speaks_five
+        may_ask = self._settings.version == "3.1.1" and not self._lacks
+        self._asking = may_ask and bool(will) and self._hang_ups >= PATIENCE
         done: Future[paho.Client] = Future()
         done.set_running_or_notify_cancel()
 
@@ -73,7 +76,9 @@ class Dialer:
 
     def answered(self, code: ReasonCode) -> str | None:
         """What is wrong, if the connection cannot go on."""
-        self._hang_ups = 0
+        self._hang_ups, self._falls_back = 0, str(code) == NO_VERSION and not self._falls_back
+        if self._falls_back and self._settings.version == "auto":
+            return "the broker speaks no MQTT 5, so we try 3.1.1"
         if str(code) in (NO_RETAIN, NO_QOS):
             self._lacks.add(str(code))
         elif self._asking:
@@ -81,12 +86,15 @@ class Dialer:
         return f"the broker refuses us: {explain(code)}" if code.is_failure else None
 
     def hung_up(self) -> str:
-        """That is all that an MQTT 3.1.1 broker can do about a will that it does not support."""
+        """That is all that an MQTT 3.1.1 broker can do about a will that it does not support; some do so at MQTT 5."""
         self._hang_ups = 0 if self._asking else self._hang_ups + 1
+        self._falls_back = self._hang_ups > 0 and self._hang_ups % PATIENCE == 0
         return HUNG_UP
 
     @property
     def _speaks_five(self) -> bool:
+        if self._settings.version == "auto":
+            return not self._falls_back
         return self._settings.version == "5" or bool(self._lacks)  # under which the broker states its limits
 
     def _connect(self, will: Outgoing | None) -> paho.Client:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from plantwatch.connectors.link import Context, Link
+from plantwatch.connectors.mqtt import backfill
 from plantwatch.connectors.mqtt.connection import Connection
 from plantwatch.engine.events.event import Event
 from plantwatch.state.outbox import Outbox, outbox_path
@@ -30,9 +31,10 @@ class EventSender:
                 await self.due.wait()
                 self.due.clear()
                 while connection.up and (batch := await self._outbox.oldest()):
-                    if not await connection.deliver([(*message, 1, False) for message in batch.messages]):
+                    refused = await connection.offer([(*message, 1, False) for message in batch.messages])
+                    if refused is None:
                         break
-                    await self._outbox.remove(batch)
+                    await (asyncio.sleep(backfill.RETRY) if refused else self._outbox.remove(batch))
                 if self._outbox.dropped:
                     self._link.counts["events_dropped"] = self._outbox.dropped
         finally:

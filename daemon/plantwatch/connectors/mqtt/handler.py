@@ -42,5 +42,8 @@ class Handler:
     def on_overflow(self) -> None:
         """We have caught up with a backlog so long that the broker may have dropped some of it."""
 
+    def on_refused(self, message: Outgoing) -> None:
+        """The broker will not take this. It says so only under MQTT 5, and at QoS 1."""
+
     def on_down(self, unsettled: list[Outgoing]) -> None:
         """After each try. `unsettled` may or may not have reached the broker, and will not be sent again."""

@@ -74,9 +74,6 @@ class Lag:
         self._behind_until, self._was_stalled, self._backlog = 0.0, False, 0
         return overflowed
 
-    def ask_soon(self) -> None:
-        self._asked -= INTERVAL
-
     def ask(self, client: paho.Client) -> None:
         self._asked = monotonic()
         packet_id = None  # before the broker has accepted us there is nothing to ask, but the wait counts

@@ -30,7 +30,7 @@ class SendQueue:
     def __init__(self, link: Link, limits: Properties | None = None, rate: float = math.inf) -> None:
         """`limits` is what an MQTT 5 broker states on connecting; it drops a client that breaks one."""
         self.accepted = 0  # messages ever put
-        self.on_refused: Callable[[Outgoing], None] = lambda _: None
+        self.on_refused: list[Callable[[Outgoing], None]] = []
         self._link = link
         self._window = int(min(getattr(limits, "ReceiveMaximum", WINDOW), WINDOW, rate))
         self._max_qos = getattr(limits, "MaximumQoS", 1)
@@ -122,4 +122,5 @@ class SendQueue:
         _, message = self._unacked.pop(packet_id, (0, None))
         if message and code.is_failure:
             self._link.count("refused", f'the broker refuses "{message[0]}": {code}; check its access rules')
-            self.on_refused(message)
+            for listener in self.on_refused:
+                listener(message)

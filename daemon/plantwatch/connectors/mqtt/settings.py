@@ -21,10 +21,12 @@ _SCHEMES = {"mqtt": False, "tcp": False, "mqtts": True, "ssl": True}  # whether 
 _AWS_IOT = re.compile(r".+\.iot\.[\w-]+\.amazonaws\.com(\.cn)?")
 CLOUD_RATE = 90  # AWS IoT discards what exceeds 100 a second, and does not state that limit on connecting
 
+Version = Literal["3.1.1", "5", "auto"]  # the last is 5 where the broker speaks it
+
 
 class BrokerSourceSettings(SourceSettings, frozen=True, kw_only=True):
     url: str
-    version: Literal["3.1.1", "5"] = "3.1.1"
+    version: Version = "3.1.1"
     client_id: str | None = None
     username: str | None = None
     password_file: Path | None = None
@@ -45,7 +47,7 @@ class BrokerSourceSettings(SourceSettings, frozen=True, kw_only=True):
 class BrokerSinkSettings(SinkSettings, frozen=True, kw_only=True):
     # The same keys again, as a Struct cannot take fields from two parents.
     url: str
-    version: Literal["3.1.1", "5"] = "3.1.1"
+    version: Version = "3.1.1"
     client_id: str | None = None
     username: str | None = None
     password_file: Path | None = None

@@ -6,12 +6,12 @@ from itertools import repeat
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context, Link
-from plantwatch.connectors.mqtt.backfill import Backfill, Courier
+from plantwatch.connectors.mqtt.backfill import Backfill
 from plantwatch.connectors.mqtt.connection import Connection
 from plantwatch.connectors.mqtt.events import EventSender
 from plantwatch.connectors.mqtt.handler import Handler
 from plantwatch.connectors.mqtt.sending import Outgoing
-from plantwatch.connectors.mqtt.settings import BrokerSinkSettings
+from plantwatch.connectors.mqtt.settings import BrokerSinkSettings, Version
 from plantwatch.connectors.mqtt.topics import check_topic
 from plantwatch.connectors.source import SourceSettings
 from plantwatch.engine.events.event import Event
@@ -22,6 +22,7 @@ from plantwatch.values.errors import UserError
 
 
 class MqttSinkSettings(BrokerSinkSettings, frozen=True, kw_only=True):
+    version: Version = "auto"  # under 3.1.1 a broker acknowledges a result that its access rules refuse
     prefix: str = "plantwatch"
     qos: int = 1
 
@@ -51,7 +52,6 @@ class MqttSink(Handler):
         self._status = f"{settings.prefix}/status" + ("" if context.shard is None else f"/{context.shard}")
         self._connection = Connection(settings, link, context, self)
         self._backfill = Backfill(name, settings, link, context)
-        self._courier = Courier(settings, link, context) if settings.version != "5" else None
         self._events = EventSender(name, f"{settings.prefix}/events", link, context)
         self._topics: dict[Batch, list[str]] = {}
         self._current: set[str] = set()
@@ -77,7 +77,7 @@ class MqttSink(Handler):
     async def run(self) -> None:
         sending = asyncio.create_task(self._events.run(self._connection))
         try:
-            await self._backfill.run(self._connection, self._as_backfill, self._courier)
+            await self._backfill.run(self._connection, self._as_backfill)
         finally:
             sending.cancel()
             await asyncio.wait([sending])
@@ -101,9 +101,14 @@ class MqttSink(Handler):
             self._cleared_at = None
             self._note_retained(self._current)
 
+    def on_refused(self, message: Outgoing) -> None:
+        if _is_live_result(message):
+            self._backfill.keep([message[:2]])
+            self._backfill.allowed.set()
+
     def on_down(self, unsettled: list[Outgoing]) -> None:
         self._backfill.allowed.clear()
-        self._keep([each for each in unsettled if each[3] and each[1].startswith(b"{")])  # live results only
+        self._keep(list(filter(_is_live_result, unsettled)))
 
     def _keep(self, messages: Sequence[Outgoing]) -> None:
         unsent = [message[:2] for message in messages]
@@ -122,3 +127,8 @@ class MqttSink(Handler):
 
     def _note_retained(self, topics: set[str]) -> None:
         self._backfill.outbox.note("retained", "\n".join(sorted(topics)).encode())
+
+
+def _is_live_result(message: Outgoing) -> bool:
+    _, payload, _, retained = message
+    return retained and payload.startswith(b"{")

@@ -40,7 +40,8 @@ async def test_a_retained_online_counts_once_its_own_publisher_is_heard(tmp_path
     async with source(tmp_path, settings, setpoint=SETPOINT, level={"topic": "all", "tag": "L"}) as heard:
         broker.publish("all", {"tag": "of another publisher", "value": 1})
         await until(lambda: heard.values("setpoint"))
-        assert await heard.source._connection.round_trip()
+        asked_after = time.monotonic()
+        await until(lambda: heard.source._connection.lag.answered > asked_after)
         assert heard.state("setpoint") == "down"
         broker.publish("all", {"tag": "L", "value": 1})
         await heard.shows(setpoint=50, level=1)
@@ -92,7 +93,7 @@ async def test_a_lost_answer_to_a_subscription_is_asked_for_again(tmp_path, brok
     assert max(sizes) == 8
 
 
-@pytest.mark.parametrize("version", ["3.1.1", "5"])
+@pytest.mark.parametrize("version", ["3.1.1", "auto"])
 async def test_a_sink_works_with_a_broker_without_retain_or_qos_1(tmp_path, version, caplog, monkeypatch):
     monkeypatch.setattr("plantwatch.connectors.mqtt.connection.RETRY", (0.01, 0.02))
     pumps = batch("p1")
@@ -160,15 +161,14 @@ async def test_a_ca_without_key_usage_works_where_python_is_strict(tmp_path, mon
 
 
 @old_and_new
-@pytest.mark.parametrize("version", ["3.1.1", "5"])
-async def test_a_backfill_that_the_broker_refuses_is_kept(tmp_path, version, new, caplog, monkeypatch):
+async def test_a_backfill_that_the_broker_refuses_is_kept(tmp_path, new, caplog, monkeypatch):
     monkeypatch.setattr(backfill, "RETRY", 0.1)
     rules = "".join(f"topic readwrite plantwatch/{each}\n" for each in ("status", "+/wear", "p1/wear/backfill"))
     (tmp_path / "rules").write_text(rules)
     pumps = batch("p1", "p2")
     with Mosquitto(tmp_path, f"{OPEN}acl_file {tmp_path}/rules", new=new) as broker:
         broker.stop()
-        async with sink(tmp_path, {"url": broker.url, "version": version}, [pumps]) as (out, link):
+        async with sink(tmp_path, {"url": broker.url}, [pumps]) as (out, link):
             for second in range(5):
                 out.publish(results(pumps, second))
             broker.start()
@@ -184,15 +184,42 @@ async def test_a_backfill_that_the_broker_refuses_is_kept(tmp_path, version, new
             await until(lambda: len(subscriber.messages) == 5 and not link.backlog)
 
 
-async def test_the_backfill_gets_through_where_a_login_may_connect_only_once(tmp_path):
+async def test_live_results_and_events_that_the_broker_refuses_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(backfill, "RETRY", 0.1)
+    (tmp_path / "rules").write_text("topic readwrite plantwatch/status\n")
     pumps = batch("p1")
-    with Mosquitto(tmp_path, OPEN + "use_username_as_clientid true") as broker:
-        broker.stop()
-        async with sink(tmp_path, {"url": broker.url, "username": "edge"}, [pumps]) as (out, link):
+    with Mosquitto(tmp_path, f"{OPEN}acl_file {tmp_path}/rules") as broker:
+        async with sink(tmp_path, {"url": broker.url}, [pumps]) as (out, link):
+            await until(lambda: link.up)
+            out.announce([SimpleNamespace(published=lambda: {"kind": "alert"})])
+            await until(lambda: link.counts["refused"] >= 2)
             out.publish(results(pumps, 1))
-            await until(lambda: out._backfill.outbox.waiting)
+            await until(lambda: link.backlog == 1)
+
+            broker.stop()
+            (tmp_path / "rules").write_text("topic readwrite #\n")
             broker.start()
-            await until(lambda: link.up and not out._backfill.outbox.waiting)
+            subscriber = broker.subscribe("plantwatch/p1/wear/backfill", "plantwatch/events")
+            await until(lambda: len(subscriber.messages) == 2 and not link.backlog)
+
+
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""], ids=["says so", "hangs up"])
+async def test_a_sink_falls_back_where_the_broker_speaks_no_mqtt_5(tmp_path, refusal):
+    versions = []
+
+    async def old_broker(reader, writer):
+        connect = await reader.read(1000)
+        versions.append(connect[connect.index(b"MQTT") + 4])
+        writer.write(refusal if versions[-1] == 5 else b"\x20\x02\x00\x00")
+        while versions[-1] == 4 and await reader.read(1000):
+            pass
+        writer.close()
+
+    async with await asyncio.start_server(old_broker, "127.0.0.1") as server:
+        url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with sink(tmp_path, {"url": url}, []) as (_, link):
+            await until(lambda: link.up)
+    assert versions == ([5, 4] if refusal else [5, 5, 5, 4])
 
 
 async def test_what_is_on_the_wire_at_qos_0_when_the_connection_breaks_is_kept(tmp_path, broker):
