@@ -31,7 +31,8 @@ class Replayed:
 def read_frame(source: Source, *, run_column: str | None = None, **options: Any) -> pd.DataFrame:
     """History as a wide DataFrame with a UTC `time` column. `options` are the fields of `ReadOptions`.
 
-    NaN is no sample, or a bad one; of samples with one time the later is kept. `attrs` holds `notices` and `units`.
+    NaN is no sample, or a bad one. A tag with samples that are not good has a column `TAG Quality`, which says so.
+    Of samples with one time the later is kept. `attrs` holds `notices` and `units`.
     """
     runs = read_runs(source, run_column, convert(options, ReadOptions))
     frames = [_frame(history) for history in runs.values()]
@@ -49,9 +50,14 @@ def _frame(history: History) -> pd.DataFrame:
     for name, tag in history.tags.items():
         last = tag[np.diff(tag.time, append=tag.time[-1:] + 1) > 0]
         values = np.full(len(time), np.nan)
-        values[np.searchsorted(time, last.time)] = last.value
+        rows = np.searchsorted(time, last.time)
+        values[rows] = last.value
         codes = np.nan_to_num(values, nan=-1).astype(int) if tag.labels else None
         columns[name] = values if codes is None else pd.Categorical.from_codes(codes, pd.Index(tag.labels))
+        if last.status.any():
+            statuses = np.full(len(time), -1)
+            statuses[rows] = last.status
+            columns[f"{name} Quality"] = pd.Categorical.from_codes(statuses, pd.Index(["Good", "Uncertain", "Bad"]))
     return pd.DataFrame(columns)
 
 
