@@ -30,7 +30,7 @@ class Config(Settings, frozen=True, kw_only=True):
     state_dir: Path | None = None  # default: "state", beside the file
     timezone: ZoneInfo | None = None
     http: Http = Http()
-    recording: Recording | None = None
+    recording: Recording = Recording()
     sources: dict[str, SourceSettings] = {}
     sinks: dict[str, SinkSettings] = {}
     assets: list[Assets] = []
