@@ -11,7 +11,7 @@ from plantwatch.engine.arrays import Floats, Indexes, Times
 from plantwatch.engine.fields import Field
 from plantwatch.engine.quality import BAD
 from plantwatch.engine.results import Results
-from plantwatch.engine.task import Batch
+from plantwatch.engine.task import Batch, Task
 from plantwatch.monitors.stages.curves import INTERVAL
 from plantwatch.monitors.stages.label.head import UNKNOWN
 from plantwatch.values.errors import UserError
@@ -26,7 +26,7 @@ ALERTS = Field("alerts", labels=("quiet", "firing"), normal=("quiet",))  # a mon
 _FLAG = {"0": NO_EVENT, "false": NO_EVENT, "1": EVENT, "true": EVENT}
 
 
-class _Labels(NamedTuple):
+class AssetLabels(NamedTuple):
     """One asset's ticks."""
 
     asset: str
@@ -54,23 +54,25 @@ class Scoring:
         for results in blocks:
             self._times[results.batch].append(results.times)
             for field in self._fields[results.batch]:
-                for each in _with_interval(field, results.batch):
-                    self._kept[results.batch, each.name].append(_published(results, each))
+                for each in with_interval(field, results.batch):
+                    self._kept[results.batch, each.name].append(published_values(results, each))
             yield results
 
     def scorecard(self) -> Scorecard:
         """Like outputs of all assets are scored together."""
-        labels: dict[tuple[str, str, int], list[_Labels]] = defaultdict(list)
+        labels: dict[tuple[str, str, int], list[AssetLabels]] = defaultdict(list)
         numbers: dict[tuple[str, str, str | None, int], list[Floats]] = defaultdict(list)
         for batch, field, number, times, published in self._series():
             asset = batch.assets[number]
             if field.labels:
                 if truth := self._true_labels(batch, number, field, times):
                     own = next((each for each in batch.task_of(number).fields if each == field), field)
-                    labels[batch.name, field.name, batch.period].append(_Labels(asset, own, times, published[0], truth))
+                    labels[batch.name, field.name, batch.period].append(
+                        AssetLabels(asset, own, times, published[0], truth)
+                    )
             elif tag := self._truth.numbers(asset, field):
-                for column, step in enumerate(_steps(field)):
-                    paired = _paired(tag, times, [each[:, column] for each in published], batch.period, step)
+                for column, step in enumerate(scored_steps(field)):
+                    paired = pair_up(tag, times, [each[:, column] for each in published], batch.period, step)
                     numbers[batch.name, field.name, field.unit, step * batch.period].append(paired)
         self._truth.finish()
         return Scorecard(
@@ -83,7 +85,7 @@ class Scoring:
         for batch, blocks in self._times.items():
             times = np.concatenate(blocks)
             for field in self._fields[batch]:
-                kept = [np.concatenate(self._kept[batch, each.name]) for each in _with_interval(field, batch)]
+                kept = [np.concatenate(self._kept[batch, each.name]) for each in with_interval(field, batch)]
                 for number in range(len(batch.assets)):
                     yield batch, field, number, times, [each[:, number] for each in kept]
 
@@ -100,26 +102,30 @@ class Scoring:
         return [each for each in (*conditions, *numbers, *([ALERTS] if batch.alerts else [])) if known(each)]
 
     def _true_labels(self, batch: Batch, number: int, field: Field, times: Times) -> TrueLabels | None:
-        truth = self._truth.labels(batch.assets[number], "label" if field is ALERTS else field.name, times)
-        if truth is None:
-            return None
-        # The monitor's own spelling. To its alerts, what it calls normal is no event.
-        spelling = _FLAG | {fold(name): name for name in field.labels}
-        if field is ALERTS:
-            spelling |= {fold(name): NO_EVENT for each in batch.task_of(number).fields for name in each.normal}
-        return truth._replace(names=[spelling.get(fold(name), name) for name in truth.names])
+        return true_labels(self._truth, batch.assets[number], batch.task_of(number), field, times)
 
 
-def _steps(field: Field) -> Sequence[int]:
+def true_labels(truth: Truth, asset: str, task: Task, field: Field, times: Times) -> TrueLabels | None:
+    """In the monitor's own spelling. To its alerts, what it calls normal is no event."""
+    found = truth.labels(asset, "label" if field is ALERTS else field.name, times)
+    if found is None:
+        return None
+    spelling = _FLAG | {fold(name): name for name in field.labels}
+    if field is ALERTS:
+        spelling |= {fold(name): NO_EVENT for each in task.fields for name in each.normal}
+    return found._replace(names=[spelling.get(fold(name), name) for name in found.names])
+
+
+def scored_steps(field: Field) -> Sequence[int]:
     """The steps ahead that are scored; 0 is the present."""
     return field.horizons or (sorted({1, (field.steps + 1) // 2, field.steps}) if field.steps else [0])
 
 
-def _with_interval(field: Field, batch: Batch) -> list[Field]:
+def with_interval(field: Field, batch: Batch) -> list[Field]:
     return [field, *(each for end in INTERVAL for each in batch.fields if each.name == field.name + end)]
 
 
-def _published(results: Results, field: Field) -> NDArray[Any]:
+def published_values(results: Results, field: Field) -> NDArray[Any]:
     """Labels `[ticks, assets]` or numbers `[ticks, assets, scored steps]`, with -1 or NaN where the result is bad."""
     bad = results.verdicts >= BAD
     if field is ALERTS:  # an alert goes on while its monitor is blind
@@ -131,13 +137,13 @@ def _published(results: Results, field: Field) -> NDArray[Any]:
     if field.labels:
         return np.where(bad, -1, results.values.get(field.name, -1))
     if not results.values:
-        return np.full((*bad.shape, len(_steps(field))), np.nan)
+        return np.full((*bad.shape, len(scored_steps(field))), np.nan)
     values = results.values[field.name]
-    values = values[:, :, np.subtract(_steps(field), 1)] if field.steps else values[:, :, None]
+    values = values[:, :, np.subtract(scored_steps(field), 1)] if field.steps else values[:, :, None]
     return np.where(bad[:, :, None], np.nan, values)
 
 
-def _paired(truth: Tag, times: Times, published: Sequence[Floats], period: int, step: int) -> Floats:
+def pair_up(truth: Tag, times: Times, published: Sequence[Floats], period: int, step: int) -> Floats:
     """Rows of the true value, the published one, and its interval if it has one.
 
     Each true value is held against the result that stood at its time, or for a forecast, `step` ticks before.
@@ -155,7 +161,8 @@ def _scored_number(monitor: str, output: str, unit: str | None, ahead: int, part
     return ScoredNumber(monitor, output, unit, ahead / SECOND, len(parts), score)
 
 
-def _scored_label(monitor: str, output: str, period: int, parts: Sequence[_Labels]) -> ScoredLabel:
+def labelled_of(parts: Sequence[AssetLabels], period: int) -> tuple[Labelled, Indexes]:
+    """The ticks whose truth is known, and the number of the part that each is of."""
     taught = list(dict.fromkeys(name for each in parts for name in each.field.labels))
     names = list(dict.fromkeys([*taught, *(name for each in parts for name in each.truth.names)]))
     normal = [name for each in parts for name in each.field.normal] or list(normal_among(taught))
@@ -180,12 +187,18 @@ def _scored_label(monitor: str, output: str, period: int, parts: Sequence[_Label
         truth=truth[known],
         label=np.concatenate([numbered(each.field.labels, each.published) for each in parts])[known],
     )
+    return labelled, asset[known]
+
+
+def _scored_label(monitor: str, output: str, period: int, parts: Sequence[AssetLabels]) -> ScoredLabel:
+    labelled, asset = labelled_of(parts, period)
+    names, normal = labelled.names, labelled.normal
 
     def moments(ticks: Indexes, labels: Indexes) -> list[Moment]:
-        rows = zip(labelled.time[ticks].tolist(), asset[known][ticks].tolist(), labels[ticks].tolist(), strict=True)
+        rows = zip(labelled.time[ticks].tolist(), asset[ticks].tolist(), labels[ticks].tolist(), strict=True)
         return [Moment(format_time(time), parts[number].asset, names[label]) for time, number, label in rows]
 
     missed = moments(labelled.missed(), labelled.truth)
     false_alarms = moments(labelled.false_alarms(), labelled.label)
-    strangers = [name for name in untaught if name not in (*normal, EVENT, UNKNOWN) and output != ALERTS.name]
+    strangers = [name for name in labelled.untaught if name not in (*normal, EVENT, UNKNOWN) and output != ALERTS.name]
     return ScoredLabel(monitor, output, len(parts), labelled.score(), missed, false_alarms, strangers)

@@ -50,7 +50,7 @@ def read_truth(source: str | Path | pd.DataFrame, playback: Playback, run_column
     if (times := find_column(table, "sample_time", "sample time", given.time_column)) is not None:
         own_format = given.time_format if times.name == given.time_column else None
         options = replace(options, time_column=str(times.name), time_format=own_format)
-    return _Columns(read_runs(source, None if runs is None else str(runs.name), options), playback)
+    return TrueColumns(read_runs(source, None if runs is None else str(runs.name), options), playback)
 
 
 def _assets(playback: Playback) -> set[str]:
@@ -102,7 +102,7 @@ class _Events:
             note(self._notices, f"no tick was played during {events} of the truth; check the times and their zone")
 
 
-class _Columns:
+class TrueColumns:
     """Read as history is. A label holds until the column's next sample."""
 
     def __init__(self, runs: dict[str, History], playback: Playback) -> None:

@@ -1,4 +1,4 @@
-"""The training report: one self-contained HTML page, made of sections to which each learner adds."""
+"""Reports of training and comparison: one self-contained HTML page, made of sections."""
 
 from plantwatch_export.report.blocks import (
     COLOURS,

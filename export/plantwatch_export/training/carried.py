@@ -80,7 +80,7 @@ def _recovered(manifest: Manifest) -> dict[str, Any]:
         table["outputs"] = list(manifest.outputs)
     elif manifest.outputs:
         table["target"] = manifest.outputs[0]
-    if (heads := details.get("heads")) and "bands" not in details:
+    if (heads := details.get("heads")) and not {"bands", "machines"} & details.keys():  # regimes have no target
         table["target"] = [head.get("name", "label") for head in heads]
         table["normal"] = sorted({label for head in heads for label in head.get("normal", ())}) or None
     return table
