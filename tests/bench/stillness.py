@@ -2,7 +2,7 @@
 
 python -m tests.bench.stillness DATA
 
-DATA holds the folders skab, tep and gas-turbine. No network is fitted: the checks need only what training records.
+DATA holds the folders skab, tep, nppad and gas-turbine. No network is fitted.
 """
 
 import sys
@@ -28,6 +28,11 @@ from plantwatch_sims import pump
 from tests.support.timeline import Sum
 
 WINDOW = 15
+KINDS = {
+    "trained": lambda each: each,
+    "as a bundle of 0.1.0": lambda each: msgspec.structs.replace(each, longest_still=None),
+    "without training data": lambda each: Input(each.name),
+}
 
 
 def cases(data):
@@ -41,6 +46,10 @@ def cases(data):
     train, test = (pd.read_parquet(data / f"tep/{part}.parquet") for part in ("train", "test"))
     normal = [run.drop(columns=["run", "label"]) for _, run in test[test.label == "normal"].groupby("run")]
     yield "tep", 3 * MINUTE, [(train[train.run == "d00"].drop(columns=["run", "label"]), run) for run in normal]
+
+    train, test = (pd.read_parquet(data / f"nppad/{part}.parquet") for part in ("train", "test"))
+    joined = train.drop(columns=["run", "label"]).assign(time=pd.date_range("2026", periods=len(train), freq="10s"))
+    yield "nppad", 10 * SECOND, [(joined, run.drop(columns=["run", "label"])) for _, run in test.groupby("run")]
 
     yield "gas-turbine", HOUR, [[pd.read_csv(data / f"gas-turbine/{part}.csv") for part in ("train", "test")]]
 
@@ -88,16 +97,17 @@ def delays(inputs, period, history):
 
 def main(data):
     for name, period, pairs in cases(data):
-        counts, bare = Counter(), Counter()
-        for train, test in pairs:
-            inputs, history = trained(read_history(train), period), read_history(test)
-            counts += false_flags(inputs, period, history)
-            bare += false_flags([Input(each.name) for each in inputs], period, history)
-        print(f"{name}: {len(pairs)} runs, {counts['ticks']:,} ticks")
-        for kind, each in ("trained", counts), ("without training data", bare):
-            print(f"  {kind}: {each['stuck'] / each['ticks']:.3%} stuck, {each['slow'] / each['ticks']:.3%} too slow")
+        learnt = {id(train): train for train, _ in pairs}
+        learnt = {key: trained(read_history(train), period) for key, train in learnt.items()}
+        print(f"{name}: {len(pairs)} runs")
+        for kind, known in KINDS.items():
+            counts = Counter()
+            for train, test in pairs:
+                counts += false_flags([*map(known, learnt[id(train)])], period, read_history(test))
+            stuck, slow = (counts[each] / counts["ticks"] for each in ("stuck", "slow"))
+            print(f"  {kind}: of {counts['ticks']:,} ticks, {stuck:.3%} stuck, {slow:.3%} too slow")
         train, test = max(pairs, key=lambda pair: len(pair[1]))
-        found = np.array(list(delays(trained(read_history(train), period), period, read_history(test[:3500]))))
+        found = np.array(list(delays(learnt[id(train)], period, read_history(test[:3500]))))
         line = f"  made to stick: {np.isfinite(found).sum()} of {len(found)} named"
         if len(found := found[np.isfinite(found)]):
             median, longest = (format_duration(int(each) * period) for each in (np.median(found), found.max()))

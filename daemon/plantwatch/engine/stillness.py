@@ -21,6 +21,8 @@ from plantwatch.values.times import MINUTE
 FAR_LONGER = 8  # times the longest spell
 LEAST_TIME = 5 * MINUTE  # a live feed often has a deadband, or is slower than the history was
 LEAST_MOVES = 100  # before the longest spell means anything; a setpoint may never get there
+CLEAR_STEP = 1e-4  # of the training range; a turn by less may be rounding
+SETTLING_STEP = 1e-5  # of that range, which is finer than a transmitter of 16 bits reads
 STOPPED_SHARE = 0.1  # of its mean, below which a current, flow or speed shows that the machine is off
 _MOST_WAITING = 32  # ticks
 
@@ -73,8 +75,10 @@ class Stillness:
         self._unranged = np.isnan(known.low)
         self._least = max(-(-LEAST_TIME // period), FAR_LONGER)
         trained = ~np.isnan(known.longest)
+        self._only_ranged = ~trained & ~self._unranged
         self._state: dict[str, NDArray[Any]] = {
             "value": np.full(watched.shape, np.nan, np.float32),
+            "step": np.zeros(watched.shape, np.float32),  # the latest, of an input that is only ranged
             "spell": np.zeros(watched.shape, np.int32),
             "longest": np.where(trained, known.longest, 1).clip(1, 2**27).astype(np.int32),
             "peak": np.zeros(watched.shape, np.float32),
@@ -101,7 +105,7 @@ class Stillness:
     def load(self, table: Table, mine: NDArray[np.intp], theirs: NDArray[np.intp]) -> None:
         for name, own in self._state.items():
             stored = table.columns[name][theirs]
-            own.flat[mine] = stored if name == "value" else np.maximum(own.flat[mine], stored)
+            own.flat[mine] = stored if name in ("value", "step") else np.maximum(own.flat[mine], stored)
 
     def _catch_up(self) -> Mask:
         values, verdicts, gate = map(np.concatenate, zip(*self._waiting, strict=True))
@@ -115,17 +119,33 @@ class Stillness:
             running_max(peak)
             known = known._replace(stopped_below=np.where(self._unranged, STOPPED_SHARE * peak, known.stopped_below))
         value, moved, spells = _follow(values, missing, known, state["value"], state["spell"])
-        moves = np.minimum(state["moves"] + _count(moved), LEAST_MOVES)
+        settled: Mask | np.bool_
+        proofs, steps, settled = moved, state["step"][None], np.False_
+        if self._only_ranged.any():
+            proofs, steps, settled = self._noise(held(values, missing, state["value"]), moved)
+        moves = np.minimum(state["moves"] + _count(proofs), LEAST_MOVES)
         proven = moves >= LEAST_MOVES
         longest = self._learn(_before(spells, state["spell"]) * moved, _before(proven, state["moves"] >= LEAST_MOVES))
         limit = self._limit(longest)
-        by_tick = {"spell": spells, "longest": longest, "peak": peak, "moves": moves}
+        by_tick = {"step": steps, "spell": spells, "longest": longest, "peak": peak, "moves": moves}
         self._state = {"value": value} | {name: each[-1].copy() for name, each in by_tick.items()}
 
         left = np.where(proven[-1] & self._watched, limit[-1] - spells[-1], self._least)
         self._slack = min(int(left.min()), self._least, _MOST_WAITING, PIECE // value.size)
-        stuck: Mask = (spells > limit) & proven & self._watched
+        stuck: Mask = (spells > limit) & proven & self._watched & ~settled
         return stuck
+
+    def _noise(self, values: NDArray[np.float32], moved: Mask) -> tuple[Mask, NDArray[np.float32], Mask]:
+        """For inputs of which training gave a range but no spell, and which may well rest for long.
+
+        Gives the moves that prove a signal restless: clear turns, which a ramp lacks. Then the latest step at each
+        tick, and whether that was so fine that the signal has come to rest by itself.
+        """
+        state, size = self._state, self._habits.high - self._habits.low
+        steps = held(np.nan_to_num(values - _before(values, state["value"])), ~moved, state["step"])
+        turned = (steps > 0) != (_before(steps, state["step"]) > 0)
+        proofs = moved & (~self._only_ranged | (turned & (np.abs(steps) > CLEAR_STEP * size)))
+        return proofs, steps, self._only_ranged & (np.abs(steps) < SETTLING_STEP * size)
 
     def _learn(self, ended: Ticks, proven: Mask) -> Ticks:
         """The longest spell up to each tick. One that was called stuck is left out, or a repair would blind us."""

@@ -79,6 +79,21 @@ def test_an_input_without_training_data_is_learnt_live_and_a_setpoint_is_left_al
     assert {each.signal for each in line.results} == {None, "a"}
 
 
+@pytest.mark.parametrize(
+    ("before", "stuck"),
+    [
+        (moving(200), True),
+        (np.linspace(42, 51, 200).round(2), False),
+        (51 + 5 * np.cos(2 * np.arange(1500)) * np.exp(-np.arange(1500) / 80), False),
+    ],
+    ids=["noise", "a ramp", "a swing that dies away"],
+)
+@pytest.mark.parametrize("step", [1, 100])
+def test_a_bundle_without_spells_calls_only_a_restless_signal_stuck(before, stuck, step):
+    line = Timeline(Sum([Input("a", low=40, high=60, mean=50)], period=60))
+    assert bool(flagged(play(line, np.r_[before, np.full(300, 51.0)], step=step))) == stuck
+
+
 def test_a_zero_that_training_never_saw_is_a_stop_only_if_another_input_agrees():
     inputs = [Input(name, low=8, high=90, mean=50, longest_still=MINUTE) for name in "ab"]
     assert flagged(play(Timeline(Sum(inputs, period=60)), np.column_stack([np.zeros(20), moving(20)])))
@@ -90,9 +105,9 @@ def test_a_stop_is_known_without_training_data_too():
     assert not flagged(play(Timeline(Sum(["a", "b"], period=60)), rows, step=10))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_it_does_not_matter_where_blocks_are_cut_or_when_the_engine_is_replaced(seed):
-    random, task = np.random.default_rng(seed), Sum([LEVEL, Input("b")], window=2, period=60)
+@pytest.mark.parametrize(("seed", "ranges"), [(0, {}), (1, {}), (2, {"low": 40, "high": 60})])
+def test_it_does_not_matter_where_blocks_are_cut_or_when_the_engine_is_replaced(seed, ranges):
+    random, task = np.random.default_rng(seed), Sum([LEVEL, Input("b", **ranges)], window=2, period=60)
     spells = random.choice([1, 2, 5, 30, 400], (2, 400), p=[0.9, 0.04, 0.03, 0.02, 0.01])
     rows = np.column_stack([np.repeat(random.normal(50, 1, 400), each)[:700] for each in spells])
     rows[:40, 0] = 51
