@@ -1,0 +1,1 @@
+"""The speed of the commands that work on files."""
