@@ -25,6 +25,8 @@ def blank_tag(pieces: list[Tag]) -> Tag:
 
 def merge(pieces: list[Tag], blank: Tag) -> Tag:
     """One tag from several files. Where they overlap, a sample that is in both counts once."""
+    if len(pieces) == 1 and (pieces[0].unit, pieces[0].labels) == (blank.unit, blank.labels):
+        return pieces[0]
     values = []
     for piece in pieces:
         value = piece.value

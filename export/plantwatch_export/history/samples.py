@@ -72,14 +72,23 @@ def table_tags(table: Table, run_column: str | None, options: ReadOptions) -> It
             if long
             else _wide(table, clock, headings, time, run, options)
         )
+        time_of_cuts = None
         for name, samples, owner in columns:
             if files is None and len(runs) == 1:
                 yield runs[0], name, samples
                 continue
-            pieces = np.arange(len(runs)) if files is None else np.unique(owner)
-            starts, ends = np.searchsorted(owner, pieces), np.searchsorted(owner, pieces, "right")
-            for piece, start, end in zip(pieces.tolist(), starts, ends, strict=True):
-                yield runs[piece if files is None else piece // len(table.parts)], name, samples[start:end]
+            if samples.time is not time_of_cuts:  # columns without empty cells share their times, and so the cuts
+                time_of_cuts = samples.time
+                cuts = _cuts(samples.time, owner, np.arange(len(runs)) if files is None else np.unique(owner))
+            for piece, rows, own_time in cuts:
+                own = Tag(own_time, samples.value[rows], samples.status[rows], samples.unit, samples.labels)
+                yield runs[piece if files is None else piece // len(table.parts)], name, own
+
+
+def _cuts(time: Ints, owner: Ints, pieces: Ints) -> list[tuple[int, slice, Ints]]:
+    """Each piece, with the rows that it owns and their times."""
+    starts, ends = np.searchsorted(owner, pieces).tolist(), np.searchsorted(owner, pieces, "right").tolist()
+    return [(piece, rows, time[rows]) for piece, rows in zip(pieces.tolist(), map(slice, starts, ends), strict=True)]
 
 
 def _overlapping_files(table: Table, time: Ints, series: Ints) -> Ints | None:

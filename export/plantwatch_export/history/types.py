@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,8 @@ from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.history.names import Names, match_name
 
 Source = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
+
+_names_of = lru_cache(maxsize=1)(Names)  # the runs of a file have the same headings
 
 
 class NoSamples(UserError):
@@ -78,7 +80,7 @@ class History:
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self.tags)
+        return _names_of(tuple(self.tags))
 
     def tag(self, name: str) -> Tag:
         """As `find`, but a missing tag is an error that suggests the nearest."""

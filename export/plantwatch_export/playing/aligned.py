@@ -1,6 +1,6 @@
 """Rows for training, from the engine's own alignment; and the same reading of a file for a bare model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +27,7 @@ from plantwatch_export.history import History
 from plantwatch_export.playing.player import Player, find_tag
 
 LAB = "lab"  # the source of the signals that come as lab results
+TRAITS: Mapping[str | None, Traits] = {LAB: Traits(lab=True)}
 ONLY_RUN = "history"  # the asset of a history that has no runs
 _ROWS = "rows for training"
 
@@ -98,9 +99,7 @@ def align(
     monitor = Monitor(calculator=_ROWS, period=period, run_when=feeds.run_when)  # type: ignore[arg-type]
     others = tasks or Tasks()
     block = replace(block, monitors=block.monitors | {_ROWS: monitor})
-    plan = make_plan(
-        [block], {LAB: Traits(lab=True)}, lambda each, signals: probe if each is monitor else others(each, signals)
-    )
+    plan = make_plan([block], TRAITS, lambda each, signals: probe if each is monitor else others(each, signals))
     inputs = [_with_output(each, block.signals[each.name], plan) for each in probe.inputs]
 
     player = Player(plan, history, labs)
@@ -115,6 +114,10 @@ def align(
 
 
 def bare_plan(model: Path, tasks: Tasks, asset: str, history: History, lab_names: Iterable[str] = ()) -> Plan:
+    return make_plan([bare_block(model, tasks, asset, history, lab_names)], TRAITS, tasks)
+
+
+def bare_block(model: Path, tasks: Tasks, asset: str, history: History, lab_names: Iterable[str] = ()) -> Assets:
     """One asset with one monitor, named after the model's file, whose inputs are read as its recipe read them."""
     manifest: Manifest = tasks.bundle(model).manifest
     feeds = convert(manifest.wiring, Feeds, key=f"{model}: wiring")
@@ -129,7 +132,7 @@ def bare_plan(model: Path, tasks: Tasks, asset: str, history: History, lab_names
     block = _with_file_units(block, history)
     name = model.stem.translate(str.maketrans("+#", "__"))
     own = {f"{name} model" if name in block.monitors else name: Monitor(model=model, run_when=feeds.run_when)}
-    return make_plan([replace(block, monitors=block.monitors | own)], {LAB: Traits(lab=True)}, tasks)
+    return replace(block, monitors=block.monitors | own)
 
 
 class _Probe(Task):

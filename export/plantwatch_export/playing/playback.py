@@ -1,20 +1,20 @@
 """A config or a bare model, with its history and lab results, ready to play."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace as replace_field
 from functools import cached_property, partial
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 from msgspec.structs import replace
 
 from plantwatch.config.assets import Assets, check_name
-from plantwatch.config.plan import Plan
+from plantwatch.config.plan import Plan, make_plan
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.align import Rows
 from plantwatch.engine.job import Job
-from plantwatch.engine.log import LabResult
 from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Signal
 from plantwatch.engine.task import Batch
@@ -26,19 +26,21 @@ from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
 from plantwatch_export.history.sources import is_recording
-from plantwatch_export.playing.aligned import ONLY_RUN, bare_plan
+from plantwatch_export.playing.aligned import ONLY_RUN, TRAITS, bare_block
 from plantwatch_export.playing.labs import LabReader
 from plantwatch_export.playing.options import parse_span
-from plantwatch_export.playing.player import Player
+from plantwatch_export.playing.player import Player, find_tags, span_of
 from plantwatch_export.playing.recording import play_recording
+from plantwatch_export.playing.runs import Run, Together, companies, separate_runs
 from plantwatch_export.terminal import counted, note
 
 Histories = Source | Mapping[str, Source]  # a mapping is by run
 Lab = str | Path | pd.DataFrame
+MakePlan = Callable[[list[Assets], list[str]], Plan]  # of blocks, and their keys in the file
 
 
 class Playback:
-    """Each run is played by itself, from its first sample to its last. A recording is played as it arrived."""
+    """Each run is played as if by itself, from its first sample to its last. A recording is played as it arrived."""
 
     def __init__(
         self,
@@ -54,36 +56,43 @@ class Playback:
         """Only the results `between` two times are given, but all that came before is played to get there."""
         self.notices: list[str] = []
         self.options, self._lab_delay = options, lab_delay
-        self._plays: list[tuple[Plan, History]] = []
-        self._recording: tuple[Plan, Path] | None = None
+        self._runs: list[Run] = []
+        self._blocks: dict[str, tuple[Assets, str]] = {}  # by asset: the table that it is in, and its key in the file
+        self._recording: Path | None = None
         if isinstance(target, Path) and target.suffix.lower() != ".onnx":
             target = Setup.load(target)
         if isinstance(target, Setup) and options.timezone is None and target.config.timezone is not None:
             self.options = replace(options, timezone=target.config.timezone.key)
         self._span = parse_span(*between, self.options.timezone)
         if (folder := _folder(history)) and isinstance(target, Setup) and not (run_column or lab is not None):
-            self._recording = target.plan(read_granted(folder)), folder
-            self.batches: list[Batch] = self._recording[0].batches
+            self._plan = target.plan(read_granted(folder))
+            self._recording = folder
             return
         with as_file(lab) as lab_file:
             if isinstance(target, Setup):
-                self._plays, self._labs = self._of_config(target, history, run_column, lab_file)
+                self._read_for_config(target, history, run_column, lab_file)
             else:
-                self._plays, self._labs = self._of_model(target, history, "asset" if folder else run_column, lab_file)
-        self.batches = [batch for plan, _ in self._plays for batch in plan.batches]
+                self._read_for_model(target, history, "asset" if folder else run_column, lab_file)
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        """Those of its results. Each run has its own."""
+        return self._plan.batches if self._recording else [batch for each in self._parts for batch in each.batches]
 
     def players(self, until: int = NEVER) -> Iterator[Player]:
-        for number, (plan, history) in enumerate(self._plays):
-            assets = {asset for block in plan.blocks for asset in block.names}
-            player = Player(plan, history, [each for each in self._labs if each.asset in assets], until)
-            player.report = partial(self._show_progress, number)
-            note(self.notices, *player.notices)
+        """For the state that their engines end in. Runs of the same ticks have one player."""
+        alike = defaultdict(list)
+        for run in self._runs:
+            alike[run.first, run.last, run.periods].append(run)
+        for number, runs in enumerate(alike.values()):
+            player = self._together(runs).player(until)
+            player.report = partial(_show_progress, number, len(alike))
             yield player
 
     def __iter__(self) -> Iterator[Results]:
         """Blocks of results, in time order for each asset and monitor."""
         first, last = self._span
-        played = self._recorded(*self._recording) if self._recording else chain.from_iterable(self.players(last))
+        played = self._recorded(self._plan, self._recording) if self._recording else self._played(last)
         given = False
         for job, results in played:
             if results.times[0] < first or results.times[-1] > last:
@@ -99,22 +108,34 @@ class Playback:
 
     def signal(self, asset: str, name: str) -> Signal:
         """An asset's settings for a signal, or the defaults if it has none."""
-        return self._plans[asset].signal(asset, name) or Signal()
+        return self._plan.signal(asset, name) or Signal()
 
     @cached_property
-    def _plans(self) -> dict[str, Plan]:
-        plans = [self._recording[0]] if self._recording else [plan for plan, _ in self._plays]
-        return {asset: plan for plan in plans for asset in plan.assets}
+    def _parts(self) -> list[Together]:
+        return list(map(self._together, companies(self._runs)))
 
-    def _show_progress(self, number: int, share: float) -> None:
-        show_progress((number + share) / len(self._plays), "playing the history")
+    def _together(self, runs: list[Run]) -> Together:
+        assets = [asset for run in runs for asset in run.assets]
+        return Together(runs, self._plan if len(assets) == len(self._plan.assets) else self._plan_of(assets))
+
+    def _plan_of(self, assets: Iterable[str]) -> Plan:
+        blocks, places = [], []
+        for (block, place), names in groupby(assets, self._blocks.__getitem__):
+            blocks.append(replace(block, names=list(names)))
+            places.append(place)
+        return self._make_plan(blocks, places)
+
+    def _played(self, until: int) -> Iterator[tuple[Job, Results]]:
+        for number, part in enumerate(self._parts):
+            player = part.player(until)
+            player.report = partial(_show_progress, number, len(self._parts))
+            yield from part.run_by_run(player, until)
 
     def _extent(self) -> str:
-        if not self._plays:
+        if not self._runs:
             return ""
-        start = min(history.start for _, history in self._plays)
-        end = max(history.end for _, history in self._plays)
-        return f"; the history runs from {format_time(start)} to {format_time(end)}"
+        starts, ends = zip(*(span_of(run.tags, run.labs) for run in self._runs), strict=True)
+        return f"; the history runs from {format_time(min(starts))} to {format_time(max(ends))}"
 
     @staticmethod
     def _recorded(plan: Plan, folder: Path) -> Iterator[tuple[Job, Results]]:
@@ -127,31 +148,34 @@ class Playback:
             runs = {str(run): read_history(source, self.options) for run, source in history.items()}
         else:
             runs = read_runs(history, run_column, self.options)
-        for run in runs.values():
-            note(self.notices, *run.notices)
+        for notices in {id(run.notices): run.notices for run in runs.values()}.values():  # those of one file share them
+            note(self.notices, *notices)
         return runs
 
     def _lab_reader(self, path: Path | None) -> LabReader:
         return LabReader(path, self._lab_delay, self.options, self.notices)
 
-    def _of_model(
-        self, model: Path, history: Histories, run_column: str | None, lab: Path | None
-    ) -> tuple[list[tuple[Plan, History]], list[LabResult]]:
+    def _read_for_model(self, model: Path, history: Histories, run_column: str | None, lab: Path | None) -> None:
         tasks = Tasks()
         tasks.bundle(model)  # a wrong model is reported before a long read
         runs = {run or ONLY_RUN: each for run, each in self._read(history, run_column).items()}
         runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
-        results = self._lab_reader(lab).for_model(model, tasks, runs)
-        names = {each.signal for each in results}
-        return [(bare_plan(model, tasks, asset, run, names), run) for asset, run in runs.items()], results
+        labs = self._lab_reader(lab).for_model(model, tasks, runs)
+        names = {each.signal for each in labs}
+        for asset, run in runs.items():
+            self._blocks[asset] = replace(bare_block(model, tasks, asset, run, names), names=[]), ""
+        self._make_plan: MakePlan = lambda blocks, places: make_plan(blocks, TRAITS, tasks)
+        self._plan = self._plan_of(runs)
+        self._runs = separate_runs(self._plan, find_tags(self._plan, runs, labs, self.notices), labs)
 
-    def _of_config(
-        self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None
-    ) -> tuple[list[tuple[Plan, History]], list[LabResult]]:
-        plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
+    def _read_for_config(self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None) -> None:
+        self._plan = plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
         runs = self._read(history, run_column)
         if list(runs) == [""]:
-            return [(plan, runs[""])], self._lab_reader(lab).for_config(setup, plan, runs)
+            labs = self._lab_reader(lab).for_config(setup, plan, runs)
+            tasks = [batch.common for batch in plan.batches]
+            self._runs = [Run.of(list(plan.assets), tasks, find_tags(plan, runs[""], labs, self.notices), labs)]
+            return
 
         owners = {asset: owner for owner in zip(setup.blocks, setup.places, strict=True) for asset in owner[0].names}
         if len(owners) == 1 and not owners.keys() & runs.keys():  # recordings of the one asset
@@ -168,13 +192,16 @@ class Playback:
                     self.notices, f"left out {counted(len(left), what)} without a match by name: {_some(sorted(left))}"
                 )
 
-        def plan_of(assets: list[str]) -> Plan:
-            blocks: list[Assets] = [replace(owners[asset][0], names=[asset]) for asset in assets]
-            places = [owners[asset][1] for asset in assets]
-            return replace_field(setup, blocks=blocks, places=places).plan(from_file=True)
+        self._blocks = owners
+        self._make_plan = lambda blocks, places: replace_field(setup, blocks=blocks, places=places).plan(from_file=True)
+        self._plan = plan = self._plan_of(played)
+        labs = self._lab_reader(lab).for_config(setup, plan, runs)
+        self._runs = separate_runs(plan, find_tags(plan, runs, labs, self.notices), labs)
 
-        plays = [(plan_of([asset]), runs[asset]) for asset in played if owners[asset][0].monitors]
-        return plays, self._lab_reader(lab).for_config(setup, plan_of(played), runs)
+
+def _show_progress(done: int, count: int, share: float) -> None:
+    """`share` is of the next of `count` parts."""
+    show_progress((done + share) / count, "playing the history")
 
 
 def _cut(results: Results, ticks: slice) -> Results:

@@ -1,7 +1,8 @@
 """Play history through the engine, as a log with no delay."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace as replace_setting
@@ -23,40 +24,43 @@ from plantwatch_export.history import History, Tag
 from plantwatch_export.terminal import note
 
 BLOCK_SAMPLES = 2**16  # small enough for the processor's cache, large enough to hide Python's cost per block
+MOST_BLOCK_SAMPLES = 2**19  # for a fleet, whose blocks would else have too few ticks
 FEW_TICKS = 2_000_000  # more are played only if there is a sample for every hundred
 MAX_TICKS_A_SAMPLE = 100
 
+Tags = dict[tuple[str, str], Tag]  # by asset and signal
+
 
 class Player:
-    """`history` is one for all assets, or one for each. The plan's sources should have the traits of files.
+    """`history` is one for all assets, or what `find_tags` found. The plan's sources should have the traits of files.
 
     No tick after `until` is played.
     """
 
-    def __init__(
-        self, plan: Plan, history: History | Mapping[str, History], labs: Iterable[LabResult] = (), until: int = NEVER
-    ) -> None:
+    def __init__(self, plan: Plan, history: History | Tags, labs: Iterable[LabResult] = (), until: int = NEVER) -> None:
         self.notices: list[str] = []
         self.report: Callable[[float], None] = lambda share: None  # is told how much has been played
         labs = list(labs)
-        self._tags = self._find_tags(plan, history, {(each.asset, each.signal) for each in labs})
-        spans = [(int(tag.time[0]), int(tag.time[-1])) for tag in self._tags.values() if len(tag.time)]
-        spans = spans or [(each.reported_time, each.reported_time) for each in labs]
-        if not spans:
-            raise UserError("the history holds no sample of any signal")
+        tags = find_tags(plan, history, labs, self.notices) if isinstance(history, History) else history
+        channels = enumerate(plan.channels())
+        self._tags = {channel: tags[asset, name] for channel, (asset, name, _) in channels if (asset, name) in tags}
         self._period = min(batch.period for batch in plan.batches)
-        self.start = min(start for start, _ in spans)
-        self.newest = max(end for _, end in spans)
+        self.start, self.newest = span_of(tags, labs)
         self.end = min(-(-self.newest // self._period) * self._period, until)  # the last tick
-        times = [tag.time for tag in self._tags.values()] or [np.array([each.reported_time for each in labs])]
+        times = [tag.time for tag in tags.values()] or [np.array([each.reported_time for each in labs])]
         _check_span(self.start, self.end, self._period, max(times, key=len))
         self._lateness = max(batch.lateness for batch in plan.batches)
-        self.engine = Engine(plan.circuit, self.start - 1, span=(self.start, self.end))
+        tick_before = (self.start - 1) // self._period * self._period  # the same for all runs that play together
+        self.engine = Engine(plan.circuit, tick_before, span=(self.start, self.end))
         self.engine.feed_labs(labs)
 
     def __iter__(self) -> Iterator[tuple[Job, Results]]:
-        """Blocks of results, in time order within each batch."""
-        rows = max(BLOCK_SAMPLES // len(self.engine.circuit.keys), 16)
+        return self.blocks(BLOCK_SAMPLES)
+
+    def blocks(self, samples: int) -> Iterator[tuple[Job, Results]]:
+        """Results of about so many samples at a time, in time order within each batch."""
+        channels = len(self.engine.circuit.keys)
+        rows = max(samples // channels, min(MOST_BLOCK_SAMPLES // channels, 128), 16)  # each tag is cut in Python
         times = [tag.time for tag in self._tags.values()]
         densest = max(times, key=len, default=np.zeros(0, np.int64))
         by_ticks = np.arange(self.start, self.end, min(rows * self._period, NEVER))[1:]
@@ -64,33 +68,46 @@ class Player:
         ends = np.union1d(
             by_ticks, np.append(by_samples if len(by_samples) > 1.5 * len(by_ticks) else self.end, self.end)
         )
-        stops = np.array([np.searchsorted(time, ends, side="right") for time in times]).reshape(-1, len(ends))
-        channels, starts = np.array(list(self._tags), np.intp), np.zeros(len(times), np.intp)
+        stops = np.array([time.searchsorted(ends, "right") for time in times]).reshape(-1, len(ends))
+        numbers, starts = np.array(list(self._tags), np.intp), np.zeros(len(times), np.intp)
         for end, stop in zip(ends.tolist(), stops.T, strict=True):
             cuts = list(zip(self._tags.values(), map(slice, starts.tolist(), stop.tolist()), strict=True))
             if cuts:
                 time = np.concatenate([tag.time[cut] for tag, cut in cuts])
                 value = np.concatenate([tag.value[cut] for tag, cut in cuts])
                 status = np.concatenate([tag.status[cut] for tag, cut in cuts])
-                self.engine.feed(Samples(channels.repeat(stop - starts), time, time, value, status))
+                self.engine.feed(Samples(numbers.repeat(stop - starts), time, time, value, status))
             starts = stop
             self.report((end - self.start) / max(self.end - self.start, 1))
             yield from self.engine.run(end + self._lateness * (end == self.end))
 
-    def _find_tags(
-        self, plan: Plan, history: History | Mapping[str, History], labs: set[tuple[str, str]]
-    ) -> dict[int, Tag]:
-        read = np.zeros(len(plan.circuit.keys), bool)
-        for wiring in plan.circuit.wirings:
-            read[wiring.channels] = True
-        alone = {block.names[0] for block in plan.blocks if len(block.names) == 1}
-        tags = {}
-        for channel, (asset, name, signal) in enumerate(plan.channels()):
-            if read[channel] and signal.monitor is None and (asset, name) not in labs:
-                own = history if isinstance(history, History) else history[asset]
-                tag = find_tag(own, asset, name, signal, asset in alone or own is not history)
-                tags[channel] = in_own_unit(tag, name, signal, self.notices)
-        return tags
+
+def find_tags(
+    plan: Plan, history: History | Mapping[str, History], labs: Iterable[LabResult], notices: list[str]
+) -> Tags:
+    """The samples of each signal that a monitor reads. `history` is one for all assets, or one for each."""
+    read = np.zeros(len(plan.circuit.keys), bool)
+    for wiring in plan.circuit.wirings:
+        read[wiring.channels] = True
+    from_labs = {(each.asset, each.signal) for each in labs}
+    alone = {block.names[0] for block in plan.blocks if len(block.names) == 1}
+    tags = {}
+    for asset, name, signal in compress(plan.channels(), read.tolist()):
+        if signal.monitor is None and (asset, name) not in from_labs:
+            own = history if isinstance(history, History) else history[asset]
+            tag = find_tag(own, asset, name, signal, asset in alone or own is not history)
+            tags[asset, name] = in_own_unit(tag, name, signal, notices)
+    return tags
+
+
+def span_of(tags: Tags, labs: Sequence[LabResult]) -> tuple[int, int]:
+    """The times of the first and the last sample; of lab results, if there are only those."""
+    clocks = {id(tag.time): tag.time for tag in tags.values()}
+    times = [time.item(end) for time in clocks.values() if len(time) for end in (0, -1)]
+    times = times or [each.reported_time for each in labs]
+    if not times:
+        raise UserError("the history holds no sample of any signal")
+    return min(times), max(times)
 
 
 def _check_span(start: int, end: int, period: int, densest: NDArray[np.int64]) -> None:

@@ -31,6 +31,7 @@ class ModelTask(Task):
         self.window = bundle.manifest.window
         self.inputs = bundle.manifest.inputs
         self.alerts = monitor.alerts
+        self.timeless = not monitor.parameters.get("baselines")  # which name dates
         self.reads = bundle.outputs  # the outputs of the graph that it reads
 
     @property

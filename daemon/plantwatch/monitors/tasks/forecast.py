@@ -57,6 +57,7 @@ class Forecast(ModelTask):
         super().__init__(bundle, monitor)
         self._details = details = convert(bundle.manifest.details, Details, key="details")
         self._outputs = bundle.manifest.outputs
+        self.timeless = not details.hourly
         self.limits = details.limits | monitor.limits
         check_names(self._outputs, self.limits)
         horizons = tuple(self._step_of(horizon) for horizon in monitor.horizons)
