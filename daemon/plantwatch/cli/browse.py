@@ -29,6 +29,7 @@ def browse_command(
     policy: Annotated[str | None, _opcua("Default: the best that the server offers.")] = None,
     certificates: Annotated[str, _opcua('The folder that "plantwatch cert new" made.')] = "certificates",
     allow_expired: Annotated[bool, _opcua("Accept a trusted certificate that is out of date.")] = False,
+    allow_plain_password: Annotated[bool, _opcua("Send the password even if it cannot be encrypted.")] = False,
     user_certificate: Annotated[str | None, _opcua("Log in with this certificate.")] = None,
     user_key: Annotated[str | None, _opcua("The user certificate's key.")] = None,
     under: Annotated[str | None, _opcua("List only what is below this node.")] = None,
@@ -46,6 +47,7 @@ def browse_command(
         security = security or ("sign_and_encrypt" if username or user_certificate or policy else "none")
         table |= {"security": security, "policy": policy, "certificates": certificates, "allow_expired": allow_expired}
         table |= {"user_certificate": user_certificate, "user_key": user_key}
+        table |= {"allow_plain_password": allow_plain_password}
         with progress_bar("browsing the server"):
             lines = run_async(_browse_server(table, under, source or "dcs"))
     elif scheme in ("mqtt", "mqtts", "tcp", "ssl"):

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import get_args
 from urllib.parse import urlsplit
 
 from asyncua import ua
@@ -37,14 +38,16 @@ class Login:
     allow_expired: bool = False
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    allow_plain_password: bool = False
     user: certificates.Credentials | None = None
     timeout: float = 10.0  # seconds for any one request
 
 
 class _Client(Client):
-    """Keeps what the server says of its message sizes, and keeps a password secret wherever the server allows."""
+    """Keeps what the server says of its message sizes, and keeps a password secret."""
 
     room = 0  # bytes for the operations of one call
+    allow_plain_password = False
 
     async def send_hello(self) -> None:
         self.room = room_in_message(await self.uaclient.send_hello(self.server_url.geturl()))
@@ -54,11 +57,21 @@ class _Client(Client):
         limits.max_message_size, limits.max_chunk_count = TransportLimits().max_message_size, 0
 
     def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
-        """A login without a policy of its own takes the channel's. asyncua would send its password as it is."""
-        policy = super().server_policy(token_type)
-        if self.security_policy.Mode == ua.MessageSecurityMode.Sign and not policy.SecurityPolicyUri:
-            return replace(policy, SecurityPolicyUri=self.security_policy.URI)
-        return policy
+        """Of the server's ways to log in with a password, one that keeps it secret. asyncua would take the first."""
+        first = super().server_policy(token_type)
+        channel = self.security_policy
+        if token_type != ua.UserTokenType.UserName or channel.Mode == ua.MessageSecurityMode.SignAndEncrypt:
+            return first
+        for policy in [first, *(each for each in self._policy_ids if each.TokenType == token_type)]:
+            uri = policy.SecurityPolicyUri or channel.URI  # one without a policy of its own takes the channel's
+            if str(uri).rpartition("#")[2].replace("_", "") in get_args(Policy):
+                return replace(policy, SecurityPolicyUri=uri)
+        if self._password and not self.allow_plain_password:
+            raise UserError(
+                f"{self.server_url.geturl()} would get the password unencrypted, so it was not sent; "
+                'set security = "sign_and_encrypt", or on a network that you trust, allow_plain_password = true'
+            )
+        return first
 
 
 @asynccontextmanager
@@ -102,6 +115,7 @@ def _make_client(url: str, login: Login) -> _Client:
     elif login.username:
         client.set_user(login.username)
         client.set_password(login.password or "")
+        client.allow_plain_password = login.allow_plain_password
     return client
 
 

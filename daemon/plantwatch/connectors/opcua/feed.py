@@ -16,7 +16,7 @@ from asyncua.ua.object_ids import ObjectIds
 
 from plantwatch.connectors.opcua.items import Items
 from plantwatch.connectors.opcua.readings import Decoder, Readings
-from plantwatch.connectors.opcua.session import Session
+from plantwatch.connectors.opcua.session import Session, namespace_table
 from plantwatch.connectors.opcua.structures import Structures
 from plantwatch.connectors.opcua.units import Units
 from plantwatch.connectors.opcua.wanted import Wanted
@@ -121,9 +121,7 @@ class Feed:
         if isinstance(state, int) and state != ua.ServerState.Running:
             name = next((each.name for each in ua.ServerState if each == state), state)
             raise UserError(f"the server's state is {name}, not Running")
-        if not isinstance(namespaces, list):
-            raise UserError("the server does not give its namespace table")
-        if namespaces != self._namespaces:
+        if namespace_table(namespaces) != self._namespaces:
             ids = self._wanted.resolve(namespaces)
             if any(old is not None and old != new for old, new in zip(self._ids, ids, strict=True)):
                 raise UserError("the server has changed its namespaces")

@@ -1,7 +1,7 @@
 """Turn the DataValues of nodes into the samples of signals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from plantwatch.connectors.opcua.parts import number_at, unwrap
 from plantwatch.connectors.opcua.structures import NewEncoding, Structures, Unreadable
 from plantwatch.connectors.opcua.wanted import Wanted
 from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.log import take
 from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER
 
@@ -28,15 +29,29 @@ class Readings(NamedTuple):
     codes: NDArray[np.uint32]  # the whole status codes
 
 
+class Columns(NamedTuple):
+    """A row for each DataValue."""
+
+    values: NDArray[np.float64]  # NaN unless it is one number
+    codes: NDArray[np.uint32]
+    times: NDArray[np.int64]  # 0 for none
+
+
 class Decoder:
     def __init__(self, wanted: Wanted, structures: Structures) -> None:
         self._wanted, self._structures = wanted, structures
 
     async def decode(self, items: Indexes, data: Sequence[Any], ids: Sequence[ua.NodeId | None]) -> Readings:
         """`ids` are those of all items. It waits only to look up a structure that is new to the session."""
+        return await self.decode_columns(items, _columns(data), data.__getitem__, ids)
+
+    async def decode_columns(
+        self, items: Indexes, columns: Columns, whole: Callable[[int], Any], ids: Sequence[ua.NodeId | None]
+    ) -> Readings:
+        """`whole` gives the DataValue of a row."""
         wanted = self._wanted
         rows, signals = wanted.fan_out(items)
-        values, codes, times = (column[rows] for column in _columns(data))
+        values, codes, times = take(columns, rows)
         severities = np.minimum(codes >> 30, Status.BAD.value)  # the top two bits count as Status does; 3 is bad too
 
         is_plain = ~(np.isnan(values) | wanted.has_path[signals])
@@ -48,7 +63,7 @@ class Decoder:
             while True:
                 try:
                     if row not in unwrapped:
-                        unwrapped[row] = unwrap(data[row].Value, self._structures)
+                        unwrapped[row] = unwrap(whole(row).Value, self._structures)
                     values[place] = number_at(unwrapped[row], wanted.paths.get(signal, ()), self._structures)
                     wanted.set_unreadable(signal, None)
                 except NewEncoding as new:
@@ -63,12 +78,12 @@ class Decoder:
         return Readings(signals, values, statuses, times, codes)
 
 
-def _columns(data: Sequence[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Values, status codes and times. With asyncua's parsing, this is all the Python that runs for a plain number."""
+def _columns(data: Sequence[Any]) -> Columns:
+    """With asyncua's parsing, this is all the Python that runs for a plain number."""
     values = np.array([value if type(value := each.Value.Value) in _NUMBERS else math.nan for each in data], np.float64)
     codes = np.array([each.StatusCode.value for each in data], np.uint32)
     seconds = np.array([moment.timestamp() if (moment := each.SourceTimestamp) else 0.0 for each in data])
     for index in np.flatnonzero(seconds <= 0).tolist():  # absent, or the year 1601, which means the same
         seconds[index] = moment.timestamp() if (moment := data[index].ServerTimestamp) else 0.0
     times = np.rint(np.clip(seconds, 0, NEVER / 1e9) * 1e6).astype(np.int64) * 1000
-    return values, codes, times
+    return Columns(values, codes, times)

@@ -88,11 +88,13 @@ class Session:
         self, nodes: Sequence[ua.NodeId], max_age_ms: float = 0, attribute: AttributeIds = AttributeIds.Value
     ) -> list[Any]:
         """The nodes' DataValues. The server may answer from its cache where that is no older than `max_age_ms`."""
+        return await self.read_attributes([ua.ReadValueId(node, attribute) for node in nodes], max_age_ms)
 
+    async def read_attributes(self, wanted: Sequence[ua.ReadValueId], max_age_ms: float = 0) -> list[Any]:
         async def call(chunk: list[ua.ReadValueId]) -> list[ua.DataValue]:
             return await self.services.read(ua.ReadParameters(max_age_ms, ua.TimestampsToReturn.Both, chunk))
 
-        return await self.in_chunks("read", call, [ua.ReadValueId(node, attribute) for node in nodes])
+        return await self.in_chunks("read", call, wanted)
 
     async def values(self, nodes: Sequence[ua.NodeId], attribute: AttributeIds = AttributeIds.Value) -> list[Any]:
         """Of nodes that the server itself holds; None where it has none."""
@@ -103,6 +105,10 @@ class Session:
         """The values of nodes in namespace 0."""
         return await self.values([ua.NodeId(identifier) for identifier in identifiers])
 
+    async def namespaces(self) -> list[str]:
+        (table,) = await self.standard_values(ObjectIds.Server_NamespaceArray)
+        return namespace_table(table)
+
     def _as_many_as_fit(self, requests: Sequence[Request]) -> list[Request]:
         """At least one. The answers must fit too, since a server's limit often holds both ways."""
         used = 0
@@ -111,6 +117,12 @@ class Session:
             if count and used > self.room:
                 return list(requests[:count])
         return list(requests)
+
+
+def namespace_table(value: Any) -> list[str]:
+    if not isinstance(value, list):
+        raise UserError("the server does not give its namespace table")
+    return value
 
 
 def local_id(node: Any) -> ua.NodeId:

@@ -3,64 +3,42 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import AsyncExitStack
 from typing import ClassVar
 
 from plantwatch.config.bindings import Binding
 from plantwatch.connectors.link import Context
-from plantwatch.connectors.opcua import certificates
 from plantwatch.connectors.opcua.connect import FAILURES, LOGIN_REFUSALS, Login, explain, open_session
-from plantwatch.connectors.opcua.endpoints import check_url
 from plantwatch.connectors.opcua.feed import Pace
+from plantwatch.connectors.opcua.history.backfill import Backfill
 from plantwatch.connectors.opcua.nodes import parse_node
 from plantwatch.connectors.opcua.parts import parse_field
 from plantwatch.connectors.opcua.polled import PolledFeed
-from plantwatch.connectors.opcua.security import Policy, Security, check_folder
 from plantwatch.connectors.opcua.session import UNSUPPORTED, Limits, Session
+from plantwatch.connectors.opcua.settings import HistorianSettings, ServerSettings
 from plantwatch.connectors.opcua.subscribed import MARGIN, SubscribedFeed
 from plantwatch.connectors.opcua.wanted import Wanted
-from plantwatch.connectors.passwords import read_password
-from plantwatch.connectors.source import Inbox, SourceSettings
+from plantwatch.connectors.source import Inbox
 from plantwatch.engine.settings import Signal
-from plantwatch.values.errors import UserError
-from plantwatch.values.times import HOUR, MILLISECOND, SECOND, Duration, Period
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.times import MILLISECOND, SECOND, Period
 
 log = logging.getLogger(__name__)
 
 
-class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
+class OpcUaSettings(ServerSettings, frozen=True, kw_only=True):
     on_change: ClassVar[bool] = True
 
-    url: str
-    security: Security
-    policy: Policy | None = None
-    certificates: Path | None = None
-    allow_expired: bool = False
-    username: str | None = None
-    password_file: Path | None = None
-    password_env: str | None = None
-    user_certificate: Path | None = None
-    user_key: Path | None = None
     sampling: Period = Period(250 * MILLISECOND)
     publishing: Period = Period(250 * MILLISECOND)
-    timeout: Duration = Duration(10 * SECOND)
     poll: bool = False
     audit_rate: int = 500
     items_per_subscription: int | None = None
+    history: bool = True
+    historian: HistorianSettings | None = None
 
     def __post_init__(self) -> None:
-        check_url(self.url)
-        check_folder(self.security, self.certificates)
-        if self.security == "none" and (self.policy or self.user_certificate):
-            raise UserError('"policy" and "user_certificate" need security = "sign" or "sign_and_encrypt"')
-        if (self.password_file or self.password_env) and not self.username:
-            raise UserError('a password needs a "username"')
-        if (self.user_certificate is None) != (self.user_key is None):
-            raise UserError('"user_certificate" and "user_key" go together')
-        if self.username and self.user_certificate:
-            raise UserError('give "username" or "user_certificate", not both')
-        if not SECOND <= self.timeout <= HOUR:
-            raise UserError('timeout must be between "1s" and "1h"')
+        super().__post_init__()
         if self.audit_rate < 1 or (self.items_per_subscription is not None and self.items_per_subscription < 1):
             raise UserError('"audit_rate" and "items_per_subscription" must be at least 1')
 
@@ -77,24 +55,9 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
             if getattr(signal, key) is not None:
                 raise UserError(f'"{key}" means nothing to an OPC UA source; remove it')
 
-    def login(self) -> Login:
-        """Reads the secrets and certificates."""
-        if self.security != "none" and self.certificates:
-            certificates.own_identity(self.certificates)
-        user = None
-        if self.user_certificate and self.user_key:
-            user = certificates.read_identity(self.user_certificate, self.user_key)
-        return Login(
-            url=self.url,
-            security=self.security,
-            policy=self.policy,
-            folder=self.certificates or certificates.DEFAULT_FOLDER,
-            allow_expired=self.allow_expired,
-            username=self.username,
-            password=read_password(self.password_file, self.password_env),
-            user=user,
-            timeout=self.timeout / SECOND,
-        )
+    def history_bindings(self, bindings: Sequence[Binding]) -> Sequence[Binding]:
+        """The same signals, with their nodes on the server that has their history."""
+        return [self.historian.bind(each) for each in bindings] if self.historian else bindings
 
     def create(self, bindings: Sequence[Binding], inbox: Inbox, context: Context) -> "OpcUaSource":
         pace = Pace(
@@ -106,14 +69,23 @@ class OpcUaSettings(SourceSettings, frozen=True, kw_only=True):
             speed=context.clock.speed,
         )
         wanted = Wanted(bindings, inbox, self.url, context)
-        return OpcUaSource(self.login(), wanted, pace, inbox, poll=self.poll)
+        login = self.login()
+        history = None
+        if self.history:
+            with at("historian"):
+                server = self.historian.login() if self.historian else login
+                history = Backfill(server, self.history_bindings(bindings), inbox, context, apart=bool(self.historian))
+        return OpcUaSource(login, wanted, pace, inbox, history, poll=self.poll)
 
 
 class OpcUaSource:
     """Starts afresh after every failure: asyncua's own reconnection can report success with nothing flowing."""
 
-    def __init__(self, login: Login, wanted: Wanted, pace: Pace, inbox: Inbox, *, poll: bool) -> None:
+    def __init__(
+        self, login: Login, wanted: Wanted, pace: Pace, inbox: Inbox, history: Backfill | None, *, poll: bool
+    ) -> None:
         self._login, self._wanted, self._pace, self._inbox = login, wanted, pace, inbox
+        self._history = history
         self._poll = poll
         self._limits: Limits = {}
 
@@ -133,7 +105,9 @@ class OpcUaSource:
 
     async def _session(self) -> None:
         """Raises if no session can be opened, and returns when an open one has failed."""
-        async with open_session(self._login, self._limits) as session:
+        async with open_session(self._login, self._limits) as session, AsyncExitStack() as stack:
+            if self._history:
+                await stack.enter_async_context(self._history.beside(session, self._wanted))
             try:
                 await self._feed(session)
             except Exception as error:
