@@ -57,6 +57,18 @@ async function main() {
       const value = space.constructExtensionObject(dataType, members);
       (node(name) ?? namespace.addVariable(options)).setValueFromSource({ dataType: DataType.ExtensionObject, value });
     },
+    // Makes nodes with node-opcua's own history: a value each `step` ms from `start`, the nth being n % 1000.
+    fill({ names, start, step, count }) {
+      for (const name of names) {
+        const variable = namespace.addVariable({ componentOf: plant, nodeId: `s=${name}`, browseName: name, dataType: "Double" });
+        space.installHistoricalDataNode(variable, { maxOnlineValues: count + 1000 });
+        for (let n = 0; n < count; n++) {
+          const value = { dataType: DataType.Double, value: n % 1000 };
+          variable.setValueFromSource(value, StatusCodes.Good, new Date(start + n * step));
+        }
+      }
+    },
+    keepHistory: ({ name }) => void space.installHistoricalDataNode(node(name)),
     delete: ({ name }) => void space.deleteNode(node(name)),
     async trust({ certificate, user }) {
       const manager = user ? server.userCertificateManager : server.serverCertificateManager;

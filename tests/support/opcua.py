@@ -11,6 +11,7 @@ from asyncua import Server, ua
 from asyncua.common.connection import TransportLimits
 from asyncua.server.internal_server import InternalServer
 
+from plantwatch.values.times import to_datetime
 from tests.support import free_port, need
 
 PEERS = Path(__file__).parents[1] / "peers"
@@ -106,6 +107,15 @@ class Plant:
         times = times or {"SourceTimestamp": datetime.now(UTC)}
         data = ua.DataValue(ua.Variant(value), ua.StatusCode(status), **times)
         await self.server.write_attribute_value(self.node(name), data)
+
+    async def store(self, name, samples):
+        """Give a node a history in asyncua's own store. A sample is a time in ns, a value, and maybe a status code."""
+        node, kept = self.node(name), self.server.iserver.history_manager.storage._datachanges
+        await self.server.get_node(node).set_attr_bit(ua.AttributeIds.AccessLevel, ua.AccessLevel.HistoryRead)
+        kept[node] = [
+            ua.DataValue(ua.Variant(value), ua.StatusCode(*status), to_datetime(time))
+            for time, value, *status in samples
+        ]
 
     @property
     def sessions(self):

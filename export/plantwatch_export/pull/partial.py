@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from plantwatch.values.errors import UserError
+from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import make_private_folder, write_atomically
 
 ROW = np.dtype([("signal", "<u4"), ("time", "<i8"), ("value", "<f8"), ("status", "u1")])
@@ -40,12 +40,14 @@ class Partial:
 
     def add(self, rows: NDArray[Any], reached: dict[int, int]) -> None:
         """`reached` is by signal."""
-        self._file.write(rows.tobytes())
+        with at(self._folder):
+            self._file.write(rows.tobytes())
         self.state.rows += len(rows)
         for signal, moment in reached.items():
             self.state.reached[signal] = moment
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
-            self.save()
+            with at(self._folder):
+                self.save()
 
     def save(self) -> None:
         self._file.flush()

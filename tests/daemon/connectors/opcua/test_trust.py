@@ -172,6 +172,28 @@ async def test_a_password_is_encrypted_by_the_channels_policy_if_the_login_has_n
     assert tokens[0].EncryptionAlgorithm and b"hunter2" not in tokens[0].Password
 
 
+@pytest.mark.parametrize(("security", "mode"), [("none", None), ("sign", "Sign")])
+async def test_a_password_is_sent_unencrypted_only_if_the_config_allows(tmp_path, monkeypatch, plc, security, mode):
+    passwords, activate = [], InternalSession.activate_session
+
+    def spy(self, parameters, *rest):
+        passwords.append(parameters.UserIdentityToken.Password)
+        return activate(self, parameters, *rest)
+
+    monkeypatch.setattr(InternalSession, "activate_session", spy)
+    (tmp_path / "password").write_text("hunter2")
+    login = {"security": security, "certificates": tmp_path, "username": "edge", "password_file": "password"}
+    async with Plant({"a": 1.0}, identity=mode and (plc.certificate, plc.key), mode=mode) as plant:
+        for token in plant.server.iserver.endpoints[0].UserIdentityTokens:
+            token.SecurityPolicyUri = "http://opcfoundation.org/UA/SecurityPolicy#None"
+        async with Watch(tmp_path, plant.url, "a", timeout="20s", **login) as watch:
+            await watch.says("would get the password unencrypted")
+        assert not passwords
+        async with Watch(tmp_path, plant.url, "a", timeout="20s", allow_plain_password=True, **login) as watch:
+            await watch.shows(a=1)
+    assert passwords[0] == b"hunter2"
+
+
 def act_as_milo(monkeypatch):
     """Without security only /milo/discovery answers, and sessions are at /milo, on a host that only it knows."""
     process, get_endpoints = UaProcessor.process, InternalServer.get_endpoints

@@ -16,7 +16,6 @@ from plantwatch.config.bindings import Binding
 from plantwatch.connectors.announced import unit_conflict
 from plantwatch.connectors.link import Context
 from plantwatch.connectors.opcua.connect import FAILURES, LOGIN_REFUSALS, Login, explain, open_session
-from plantwatch.connectors.opcua.history.codes import REFUSALS
 from plantwatch.connectors.opcua.history.reader import Reader
 from plantwatch.connectors.opcua.session import Limits, Session
 from plantwatch.connectors.opcua.units import read_units
@@ -109,16 +108,11 @@ class Backfill:
         items = list(dict.fromkeys(wanted.item_of[signals].tolist()))
         misread = await self._in_other_units(reader, items) if self._apart else []
         parts, count = [_NOTHING], 0
-        try:
-            async for page in reader.read(items, start, end + MILLISECOND):  # a server's end is not included
-                read = page.readings
-                parts.append(Samples.of(read.signals, read.times, 0, read.values, read.statuses))
-                if (count := count + len(read.times)) > MOST_SAMPLES:
-                    raise UserError(f"the server has over {MOST_SAMPLES:,} values for one part of a window")
-        except uaerrors.UaStatusCodeError as error:
-            if error.code not in REFUSALS:
-                raise
-            reader.refused |= dict.fromkeys(items, ua.StatusCode(error.code).name)
+        async for page in reader.read(items, start, end + MILLISECOND):  # a server's end is not included
+            read = page.readings
+            parts.append(Samples.of(read.signals, read.times, 0, read.values, read.statuses))
+            if (count := count + len(read.times)) > MOST_SAMPLES:
+                raise UserError(f"the server has over {MOST_SAMPLES:,} values for one part of a window")
         self._note_refusals({item: reader.refused[item] for item in items if item in reader.refused})
         if reader.failed:
             item, cause = next(iter(reader.failed.items()))

@@ -60,6 +60,15 @@ class Reader:
         self.refused |= {item: self._wanted.why_unresolved(item) for item in items if self.ids[item] is None}
         nodes = self.nodes_of(item for item in items if item not in self.refused)
         cursors = [Cursor(item, node, start, bound) for item, node in nodes.items()]
+        try:
+            async for page in self._read_groups(cursors, start, end):
+                yield page
+        except uaerrors.UaStatusCodeError as error:
+            if error.code not in REFUSALS:
+                raise
+            self.refused |= {each.item: ua.StatusCode(error.code).name for each in cursors if not each.done}
+
+    async def _read_groups(self, cursors: list[Cursor], start: int, end: int) -> AsyncIterator[Page]:
         size = 1
         while cursors:
             group, cursors = cursors[:size], cursors[size:]
