@@ -10,6 +10,7 @@ from plantwatch.values.errors import UserError, suggest
 
 COMMANDS = {
     "demo": ("plantwatch_sims.demo:demo_command", "Run a simulated plant, a broker and the daemon on this machine"),
+    "pull": ("plantwatch_export.pull.command:pull_command", "Write the history of a config's OPC UA signals to a file"),
     "inspect": ("plantwatch_export.inspect:inspect_command", "Show what is in a history file or bundle"),
     "train": ("plantwatch_export.training.command:train_command", "Fit a model from a recipe and judge it"),
     "wrap": ("plantwatch_export.wrap.command:wrap_command", "Make a bundle of an ONNX model from another tool"),

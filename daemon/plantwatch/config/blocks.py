@@ -8,7 +8,7 @@ from plantwatch.config.signal_table import read_signal_table
 from plantwatch.values.errors import UserError, at
 
 
-def expand_blocks(tables: Sequence[Assets]) -> tuple[list[Assets], list[str]]:
+def expand_blocks(tables: Sequence[Assets], *, need_monitor: bool = True) -> tuple[list[Assets], list[str]]:
     """The blocks, and the key of each in the file, like "assets[0]."."""
     blocks, places = [], []
     for number, table in enumerate(tables):
@@ -17,7 +17,7 @@ def expand_blocks(tables: Sequence[Assets]) -> tuple[list[Assets], list[str]]:
         blocks += expanded
         places += [f"assets[{number}]."] * len(expanded)
 
-    if not any(block.monitors for block in blocks):
+    if need_monitor and not any(block.monitors for block in blocks):
         raise UserError("has no monitor; add [[assets]] with names, [assets.signals] and [assets.monitors.NAME]")
     for name, count in Counter(name for block in blocks for name in block.names).items():
         if count > 1:

@@ -80,7 +80,7 @@ class Fetch:
                 self._state.units[self._group.first + signal] = unit.strip()[:100]
 
     async def _first_values(self, reader: Reader) -> None:
-        """A historian stores changes, so the value that held at the start may be far older. It gets the start's time."""
+        """A historian stores changes, so the value that held at the start may be far older. It is dated then."""
         start, items = self._state.start, self._items_by_reached().get(0, [])
         parts = []
         show_progress(None, f"reading the first values of {counted(len(items), 'node')}")

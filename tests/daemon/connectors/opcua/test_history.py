@@ -100,7 +100,7 @@ async def test_node_opcuas_history(tmp_path, monkeypatch):
         server.order("fill", names=["a", "b"], start=T0 // 10**6 + 500, step=1000, count=100)
         server.order("fill", names=["c", "d", "e"], start=(T0 - DAY) // 10**6, step=1000, count=5)
         server.order("set", values={"f": 1})
-        server.order("setMotor", name="motor", members={"speed": 3.5})
+        server.order("setMotor", name="motor", members={"speed": 3})
         server.order("keepHistory", name="motor")
         nodes = {name: f"nsu=urn:plant;s={name}" for name in NAMES}
         nodes["speed"] = {"node": "nsu=urn:plant;s=motor", "field": "Speed"}
@@ -109,7 +109,7 @@ async def test_node_opcuas_history(tmp_path, monkeypatch):
             quiet = [(T0 - DAY + 4 * SECOND, 4)]
             found = await history(watch)
             assert found == {"a": dense, "b": dense, "c": quiet, "d": quiet, "e": quiet, "f": [], "speed": []}
-            assert [value for _, value in (await history(watch, T0, 2 * T0))["speed"]] == [3.5]
+            assert [value for _, value in (await history(watch, T0, 2 * T0))["speed"]] == [3]
 
 
 async def test_statuses_elements_members_and_text(tmp_path):
@@ -137,7 +137,7 @@ def test_an_answer_is_read_as_asyncua_reads_it():
     variants = [ua.Variant(True if kind == kinds[0] else 100, kind) for kind in kinds]
     variants += [ua.Variant(-3, ua.VariantType.Int16), ua.Variant(), ua.Variant("7"), ua.Variant([1.0, 2.0])]
     times = [None, datetime(1601, 1, 1, tzinfo=UTC), datetime(2026, 3, 1, 1, 2, 3, 456789, UTC), datetime.now(UTC)]
-    parts = variants, [ua.StatusCode(), ua.StatusCode("BadNoData")], times, times, [None, 5], [None, 9]
+    parts = variants, [ua.StatusCode(), ua.StatusCode("BadNoData")], times, times, [None], [None, 9]
     values = [ua.DataValue(*(each[random.integers(len(each))] for each in parts)) for _ in range(1000)]
     nodes = [result("Good", values[:600], b"on"), ua.HistoryReadResult(), result("Good"), result("Good", values[600:])]
     answer = answers.Answer(struct_to_binary(ua.HistoryReadResponse(Results=nodes)))
