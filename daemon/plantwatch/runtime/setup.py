@@ -48,11 +48,13 @@ class Setup:
     tasks: Tasks
 
     @classmethod
-    def load(cls, path: Path, shard: Shard | None = None, old: Tasks | None = None) -> "Setup":
+    def load(
+        cls, path: Path, shard: Shard | None = None, old: Tasks | None = None, *, need_monitor: bool = True
+    ) -> "Setup":
         table = settings.read_toml(path, "config")
         with at(path):
             config = settings.convert(table, Config, folder=path.parent)
-            blocks, places = expand_blocks(config.assets)
+            blocks, places = expand_blocks(config.assets, need_monitor=need_monitor)
             for block, place in zip(blocks, places, strict=True):
                 _check_signals(config, block, place)
             check_timing_names(blocks, config.sources)

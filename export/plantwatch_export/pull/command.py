@@ -45,7 +45,8 @@ def pull_command(
         groups = find_groups(setup, notices)
     print_notices(notices)
     bindings = [each for group in groups for each in group.bindings]
-    span = parse_span(start, until, setup.config.timezone and setup.config.timezone.key)
+    zone = setup.config.timezone
+    span = parse_span(start, until, zone.key if zone else None)
     by_asset = sum(len(block.names) for block in setup.blocks) > 1
 
     with at(out), open_partial(out, _fresh_state(groups, bindings, *span)) as partial:

@@ -34,7 +34,7 @@ def find_groups(setup: Setup, notices: list[str]) -> list[Group]:
                 continue
             for asset in block.names:
                 base, offset = source.timing(asset, name)
-                alike[str(signal.source), offset if base == "source" else 0].append(Binding(asset, name, signal))
+                alike[str(signal.source), int(offset) if base == "source" else 0].append(Binding(asset, name, signal))
                 untimed |= {name} if base != "source" else set()
     if not alike:
         raise UserError('no signal comes from a source of kind "opcua", and only those have a history to pull')
