@@ -30,7 +30,7 @@ def reshard_command(
     allow_missing: Annotated[bool, typer.Option("--allow-missing", help="Go on without a lost shard's state.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Give up lab results that wait at a broker.")] = False,
 ) -> None:
-    """Move assets' windows, lab results and unsent results to their new shards. It is safe to interrupt or repeat."""
+    """Move assets' windows, lab results, events and unsent results to their new shards. Safe to interrupt or repeat."""
     whole = Setup.load(config)
     folders = find(whole.state_dir, dict(map(_parse_place, state_dir or [])), shards)
     if not any(read_mark(each.path) for each in folders):

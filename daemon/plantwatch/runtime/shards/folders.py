@@ -54,6 +54,12 @@ def assets_of(setup: Setup) -> set[str]:
     return {asset for block in setup.blocks for asset in block.names}
 
 
+def stores_in(folder: Path) -> list[str]:
+    """The SQLite files, as paths within the folder."""
+    paths = [*folder.glob("*.sqlite"), *folder.glob("past/*.sqlite")]
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
 def find(state_dir: Path, elsewhere: Mapping[int, Path], shards: int) -> list[Folder]:
     """The folders that are wanted, in order, and then all others that have been used."""
     places: dict[Path, int | None] = {
@@ -111,7 +117,7 @@ def _swap(folder: Folder) -> None:
     """Copies, so that `incoming` stays whole until the mark, which goes last."""
     number = max((int(each.stem) for each in journal_files(folder.path)), default=0) + 1  # after any recording
     names = dict.fromkeys(journal_files(folder.incoming), f"journal/{number:010}.log")
-    names |= {path: path.name for path in [*sorted(folder.incoming.glob("*.sqlite")), folder.incoming / MARK]}
+    names |= {folder.incoming / name: name for name in [*stores_in(folder.incoming), MARK]}
     for path, name in names.items():
         with path.open("rb") as new, write_atomically(folder.path / name) as file:
             shutil.copyfileobj(new, file)

@@ -1,4 +1,4 @@
-"""Deal the rows of the SQLite files: lab results, and each sink's outbox."""
+"""Deal the rows of the SQLite files: lab results, each sink's outboxes, events and trends."""
 
 import re
 import sqlite3
@@ -10,8 +10,11 @@ from functools import partial
 
 import msgspec
 
-from plantwatch.runtime.shards.folders import Folder, home_of
+from plantwatch.runtime.shards.folders import Folder, home_of, stores_in
+from plantwatch.runtime.shards.past import deal_events, deal_trends
 from plantwatch.state import lab, outbox
+from plantwatch.state.database import PRAGMAS
+from plantwatch.state.past import event_store, trend_store
 from plantwatch.values.errors import UserError, at
 
 Databases = list[sqlite3.Connection]  # by folder, so the wanted ones are first and in order
@@ -20,7 +23,7 @@ Databases = list[sqlite3.Connection]  # by folder, so the wanted ones are first 
 def deal_stores(folders: Sequence[Folder], shards: int) -> None:
     """Every folder gets a new copy of each file, which is empty if the folder is not wanted."""
     home = partial(home_of, count=max(shards, 1))
-    for name in sorted({path.name for each in folders for path in each.path.glob("*.sqlite")}):
+    for name in sorted({name for each in folders for name in stores_in(each.path)}):
         if name == "lab.sqlite":
             with _opened(folders, name, ";".join(lab.SCHEMA), lab.VERSION) as (old, new):
                 _deal_labs(old, new, home)
@@ -28,6 +31,15 @@ def deal_stores(folders: Sequence[Folder], shards: int) -> None:
             with _opened(folders, name, outbox.SCHEMA, outbox.VERSION) as (old, new):
                 # A message is addressed to PREFIX/ASSET/MONITOR or, for Sparkplug, to ASSET.
                 _deal_outbox(old, new, lambda address: home(address.split("/")[-2:][0]), shards)
+        elif name.startswith("past/outbox-"):  # any shard can send an event
+            with _opened(folders, name, outbox.SCHEMA, outbox.VERSION) as (old, new):
+                _deal_outbox(old, new, lambda _: 0, shards)
+        elif name == "past/events.sqlite":
+            with _opened(folders, name, PRAGMAS + event_store.SCHEMA, event_store.VERSION) as (old, new):
+                deal_events(old, new, home, max(shards, 1))
+        elif name == "past/trends.sqlite":
+            with _opened(folders, name, PRAGMAS + trend_store.SCHEMA, trend_store.VERSION) as (old, new):
+                deal_trends(old, new, home)
 
 
 def _deal_labs(old: dict[int, sqlite3.Connection], new: Databases, home: Callable[[str], int]) -> None:
@@ -75,6 +87,7 @@ def _opened(
                             raise UserError("was written by a newer plantwatch; upgrade it")
                         if found:
                             old[place] = db
+                (folder.incoming / name).parent.mkdir(exist_ok=True)
                 new.append(stack.enter_context(closing(sqlite3.connect(folder.incoming / name))))
                 new[-1].executescript(f"{schema}; PRAGMA user_version = {version}")
             yield old, new

@@ -5,7 +5,7 @@ import sqlite3
 import time
 import zlib
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,8 +85,7 @@ class EventStore:
 
         def read(db: sqlite3.Connection) -> tuple[list[Event], Models]:
             events = [_decode(data) for (data,) in db.execute("SELECT data FROM event WHERE until = ?", [NEVER])]
-            note = db.execute("SELECT data FROM note WHERE name = 'models'").fetchone()
-            return events, msgspec.msgpack.decode(note[0], type=Models) if note else {}
+            return events, read_models(db)
 
         try:
             return self.database.submit(read).result()
@@ -116,9 +115,7 @@ class EventStore:
             self._saving = self.database.submit(lambda db: _write(db, events, excerpts))
 
     def save_models(self, models: Models) -> None:
-        self.database.submit(
-            lambda db: db.execute("REPLACE INTO note VALUES ('models', ?)", [_encode(models)]).rowcount
-        )
+        self.database.submit(lambda db: put_models(db, models))
 
     def prune(self, now: int) -> None:
         self.database.submit(lambda db: _prune(db, now))
@@ -148,8 +145,25 @@ class EventStore:
         self._next_write = min(self._next_write, time.monotonic() + WRITE_EVERY)  # readers must not delay later writes
 
 
-def _write(db: sqlite3.Connection, events: Sequence[Event], excerpts: Sequence[Excerpt]) -> None:
+def all_events(db: sqlite3.Connection) -> Iterator[Event]:
+    return (_decode(data) for (data,) in db.execute("SELECT data FROM event"))
+
+
+def put_events(db: sqlite3.Connection, events: Iterable[Event]) -> None:
     db.executemany("REPLACE INTO event VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_row, events))
+
+
+def read_models(db: sqlite3.Connection) -> Models:
+    note = db.execute("SELECT data FROM note WHERE name = 'models'").fetchone()
+    return msgspec.msgpack.decode(note[0], type=Models) if note else {}
+
+
+def put_models(db: sqlite3.Connection, models: Models) -> None:
+    db.execute("REPLACE INTO note VALUES ('models', ?)", [_encode(models)])
+
+
+def _write(db: sqlite3.Connection, events: Sequence[Event], excerpts: Sequence[Excerpt]) -> None:
+    put_events(db, events)
     pieces = ((each.event, zlib.compress(_encode(each), 1)) for each in excerpts)
     db.executemany("INSERT INTO excerpt VALUES (?, ?)", pieces)
     (count,) = db.execute("SELECT count(*) FROM event").fetchone()

@@ -58,12 +58,14 @@ class Bucket(NamedTuple):
 
 
 def groups_of(batch: Batch) -> list[Group]:
-    columns, groups = msgspec.msgpack.encode(columns_of(batch)), []
-    for start in range(0, len(batch.assets), GROUP):
-        parts = batch.name, "\n".join(["", *batch.assets[start : start + GROUP], ""]), columns
-        digest = blake2b(msgspec.msgpack.encode(parts), digest_size=7).digest()
-        groups.append(Group(int.from_bytes(digest), *parts))
-    return groups
+    columns, assets = msgspec.msgpack.encode(columns_of(batch)), batch.assets
+    return [make_group(batch.name, assets[start : start + GROUP], columns) for start in range(0, len(assets), GROUP)]
+
+
+def make_group(monitor: str, assets: Sequence[str], columns: bytes) -> Group:
+    parts = monitor, "\n".join(["", *assets, ""]), columns
+    digest = blake2b(msgspec.msgpack.encode(parts), digest_size=7).digest()
+    return Group(int.from_bytes(digest), *parts)
 
 
 def choose_widths(batches: Sequence[Batch]) -> Sequence[int]:

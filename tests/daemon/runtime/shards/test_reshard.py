@@ -19,11 +19,15 @@ from plantwatch.state.journal import journal_files, write_checkpoint
 from plantwatch.state.lab import LabStore
 from plantwatch.state.lock import locked
 from plantwatch.state.outbox import Outbox
+from plantwatch.state.past.event_store import Filter
+from plantwatch.state.past.past import Past
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
 from plantwatch.values.times import HOUR, MINUTE
+from tests.daemon.state.test_past import Rig
 from tests.support.models import summing_model
+from tests.support.stories import batch_of
 
 T0 = 480_000 * HOUR
 NAMES = [f"unit{n}" for n in range(7)]
@@ -225,3 +229,29 @@ def test_mistakes_change_nothing(config):
         (folder / "shards.json").write_text(text)
         with pytest.raises(UserError, match=message):
             reshard_command(config, 3)
+
+
+async def test_events_and_trends_move_with_their_assets(config):
+    await asyncio.to_thread(serve, config, 0)
+    fleet = batch_of(70, period=3600)  # more than one group of the trend store
+    rig = Rig(Setup.load(config).state_dir, fleet)
+    rig.past.step(1, {("source", "dcs"): "refused"})
+    before = await rig.play(*[f"{n % 4}919" for n in range(70)]).events()
+    alerts = [each for each in before if each.kind == "alert"]
+    trends = [await rig.past.trends.read(fleet, asset, 0, 9 * HOUR) for asset in range(70)]
+    assert len(alerts) == 140
+
+    for shards in 3, 2, 0:
+        await asyncio.to_thread(reshard_command, config, shards)
+        links = 0
+        for setup in instances(config, shards):
+            past = Past(setup.state_dir, rig, lambda _: None)
+            own = [name for name in fleet.assets if not setup.shard or setup.shard.owns(name)]
+            assert await past.events(Filter(kinds=["alert"]), 1000) == [each for each in alerts if each.asset in own]
+            links += len(await past.events(Filter(kinds=["link"]), 10))
+            for asset, name in enumerate(fleet.assets):
+                trend = await past.trends.read(fleet, asset, 0, 9 * HOUR)
+                assert trend.high.tolist() == (trends[asset].high.tolist() if name in own else [])
+            assert (await past.event(next(each.id for each in alerts[::-1] if each.asset in own)))[1]
+            past.close(10)
+        assert links == 1
