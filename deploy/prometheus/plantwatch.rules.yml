@@ -95,7 +95,19 @@ groups:
     labels:
       severity: info
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: its inputs have left the training data behind; if the sensors are sound, retrain on recent history'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: its inputs have left the training data behind; check the sensors'
+  - alert: RetrainingDue
+    expr: |-
+      max by (asset, monitor) (
+        (plantwatch_retraining_due == 1)
+        or ((ALERTS{alertname="RetrainingDue", alertstate="firing"} unless on (asset, monitor) plantwatch_monitor_quality) and on () (up{job="plantwatch"} == 0 or absent(up{job="plantwatch"})))
+        or (ALERTS{alertname="RetrainingDue", alertstate="firing"} and on (asset, monitor) plantwatch_monitor_reason{reason=~"gap|warming_up|model_error|expired|heat_imbalance|temperature_cross|stale|frozen|clock_skew|bad_input|link_down"})
+      )
+    for: 0s
+    labels:
+      severity: info
+    annotations:
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: retraining is due; the status page says why'
   - alert: ReloadRefused
     expr: plantwatch_reload_ok == 0
     for: 5m
@@ -127,4 +139,4 @@ groups:
   - record: plantwatch:rules
     expr: vector(1)
     labels:
-      version: v548d44ec484a
+      version: v189d1f5e1376

@@ -20,6 +20,7 @@ from plantwatch.config.shard import Shard
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.quality import Reason, reason_of
 from plantwatch.runtime.host import notify, spare_the_collector
+from plantwatch.runtime.retraining import WearWatch
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.runtime.ticker import Ticker
@@ -28,9 +29,10 @@ from plantwatch.state.bundles import keep_copies
 from plantwatch.state.granted import read_granted, write_granted
 from plantwatch.state.journal import Journal
 from plantwatch.state.lock import Lock, locked
+from plantwatch.state.wear import read_wear, write_wear
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import NEVER
+from plantwatch.values.times import NEVER, SECOND
 from plantwatch.web.overview import Overview
 from plantwatch.web.server import serve
 
@@ -43,6 +45,7 @@ CLOSE_SECONDS = 2.5  # for links to flush
 LOAD_SECONDS = 120.0  # for a reload to read and test its files
 WATCH_SECONDS = 1.0
 ADVISE_EVERY = 10  # looks at the files
+SAVE_WEAR_EVERY = 600
 
 
 class Service:
@@ -70,6 +73,7 @@ class Service:
             plan=ticker.plan,
             entries=ticker.board.entries(),
             past=ticker.past,
+            wear=self._wear.wear,
             links=ticker.links,
             skipped=ticker.skipped,
             tick_seconds=ticker.tick_seconds,
@@ -94,6 +98,7 @@ class Service:
                 claim(self.setup)  # the first write, now that nothing else can refuse the start
                 journal = Journal(self.setup.state_dir, self.setup.config.recording)
                 self.ticker = Ticker(plan, links, self.clock, journal)
+                self._wear = WearWatch(self.ticker.engine.runners.values(), read_wear(self.setup.state_dir))
                 links.start()
                 await links.labs_read(1)
                 del plan, links  # a reload must be able to free them
@@ -118,6 +123,7 @@ class Service:
                     if journal.lost:
                         journal.checkpoint(self.ticker.plan, self.ticker.engine, self.ticker.links.labs())
                     self.ticker.hand_over(last=True)
+                    write_wear(self.setup.state_dir, self._wear.worn())
                     journal.close(1)
 
     async def reload(self, *, reread: bool = True) -> None:
@@ -138,6 +144,7 @@ class Service:
             ticker.hand_over()
             ticker.journal.recording = setup.config.recording
             ticker.switch(plan, links)
+            self._wear = WearWatch(ticker.engine.runners.values(), self._wear.worn())
         except Exception as error:
             self.reload_error, ticker.journal.recording = str(error), self.setup.config.recording
             log.error("reload refused, so nothing has changed: %s", error, exc_info=not isinstance(error, UserError))
@@ -224,6 +231,9 @@ class Service:
                 await self.reload(reread=False)
             elif looks % ADVISE_EVERY == 0:
                 links.advise(lateness)
+                self._wear.look(self.ticker.board.entries(), round(ADVISE_EVERY * WATCH_SECONDS * SECOND * speed))
+            if looks % SAVE_WEAR_EVERY == 0:
+                self._loader.submit(write_wear, self.setup.state_dir, self._wear.worn())
 
     def _keep_folder(self, lock: Lock) -> None:
         """The journal and the stores each notice for themselves that their files are gone, and make them again."""

@@ -28,6 +28,7 @@ class Query(msgspec.Struct, forbid_unknown_fields=True):
     state: Text = ""
     severity: Text = ""
     reason: Text = ""
+    due: bool = False  # only those that are due for retraining
     offset: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 0
     limit: Annotated[int, msgspec.Meta(ge=0, le=200)] = 24
     keep: str = ""  # ASSET/MONITOR, with # between several: wanted whichever page they are on
@@ -55,6 +56,9 @@ def status(overview: Overview, query: Query) -> dict[str, Any]:
         rows = rows[state[rows] == STATES.index(query.state)]
     if query.severity:
         rows = rows[severity[rows] == SEVERITIES.index(query.severity)]
+    due = fleet.due(overview.wear)
+    if query.due:
+        rows = rows[due[rows]]
     if query.reason:
         rows = rows[reason[rows] == Reason[query.reason.upper()]]
     page = rows[np.lexsort([state[rows], severity[rows]])][query.offset : query.offset + query.limit].tolist()
@@ -75,6 +79,7 @@ def status(overview: Overview, query: Query) -> dict[str, Any]:
         "counts": dict(zip(STATES, np.bincount(state[matching], minlength=len(STATES)).tolist(), strict=True)),
         "severities": dict(zip(SEVERITIES, np.bincount(severity[matching], minlength=NO_ALERT).tolist(), strict=False)),
         "reasons": {Reason(each).text: n for each, n in zip(reasons.tolist(), counts.tolist(), strict=True) if each},
+        "retraining_due": int(due[matching].sum()),
         "total": len(rows),
         "monitors": list(map(monitor, page)),
         "kept": [monitor(row) for row in kept if row is not None and row not in page],

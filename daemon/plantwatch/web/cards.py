@@ -53,6 +53,7 @@ def card(overview: Overview, batch: Batch, asset: int) -> Json:
         "signals": [] if all_clear else signals,
         "units": {field.name: field.unit for field in batch.fields if field.unit},
         "drift": _drift(entry, asset),
+        "retraining_due": wear.reasons(asset) if (wear := overview.wear.get(batch)) else {},
         "plot": _plot(entry, asset, view, ticks),
         "shadow": _shadow(overview, batch, asset, view),
     }

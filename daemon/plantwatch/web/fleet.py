@@ -13,6 +13,7 @@ from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.events.followers import label_fields
 from plantwatch.engine.quality import BAD, Reason, reason_of
 from plantwatch.engine.task import Batch, Identity
+from plantwatch.monitors.retraining import Wear
 from plantwatch.values.times import NEVER
 
 STATES = "alert", "bad", "uncertain", "warming_up", "good", "stopped"  # worst first
@@ -65,6 +66,13 @@ class Fleet:
         state[reason == Reason.NOT_APPLICABLE] = STATES.index("stopped")
         state[severity < NO_ALERT] = STATES.index("alert")
         return Standing(state, severity, reason)
+
+    def due(self, wear: Mapping[Batch, Wear]) -> Flags:
+        """`[rows]`: for retraining."""
+        parts = (
+            wear[each].due.any(axis=1) if each in wear else np.zeros(len(each.assets), bool) for each in self.batches
+        )
+        return np.concatenate([np.zeros(0, bool), *parts])
 
     def search(self, words: Sequence[str], entries: Mapping[Batch, Entry]) -> Indexes:
         """The rows that have every word in their asset, monitor or present label, asset by asset as in the config."""

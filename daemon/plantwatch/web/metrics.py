@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
 from prometheus_client.samples import Sample
 
-from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
 from plantwatch.engine.events.event import Event
 from plantwatch.engine.fields import Field
@@ -52,7 +51,7 @@ async def render(daemon: Daemon) -> AsyncIterator[bytes]:
     for name, (about, make) in MONITOR_METRICS.items():
         header, lines = generate_latest(_Families([_family(name, about, [])])), []
         for entry, results in entries:
-            for column in make(overview.plan, entry, results):
+            for column in make(overview, entry, results):
                 lines += _lines(name, results.batch, column)
                 if len(lines) >= CHUNK:
                     yield header + "".join(lines).encode()
@@ -105,37 +104,43 @@ def _label_text(**labels: str) -> str:
     return text[text.index("{") + 1 : text.rindex("}")]
 
 
-def _quality(plan: Plan, entry: Entry, results: Results) -> Columns:
+def _quality(overview: Overview, entry: Entry, results: Results) -> Columns:
     found = quality_of(results.verdicts[-1])
     for index, quality in enumerate(QUALITIES):
         yield Column({"quality": quality}, range(len(found)), found == index)
 
 
-def _reason(plan: Plan, entry: Entry, results: Results) -> Columns:
+def _reason(overview: Overview, entry: Entry, results: Results) -> Columns:
     verdicts = results.verdicts[-1]
     explained = {each: results.explain(each) for each in set(verdicts.tolist()) if each}
     alike = defaultdict(list)
     for index in np.flatnonzero(verdicts).tolist():
         _, reason, name = explained[verdicts.item(index)]
-        signal = plan.signal(results.batch.assets[index], name)
+        signal = overview.plan.signal(results.batch.assets[index], name)
         alike[reason, name, signal.source if signal else None].append(index)
     for (reason, name, link), assets in alike.items():
         yield Column({"reason": reason or "", "signal": name or "", "link": link or ""}, assets, np.ones(len(assets)))
 
 
-def _drift(plan: Plan, entry: Entry, results: Results) -> Columns:
+def _drift(overview: Overview, entry: Entry, results: Results) -> Columns:
     if found := entry.runner.pipeline.find(Drift):
         drift, state = found
         distances, _ = drift.furthest(state)
         yield Column({}, range(len(distances)), distances.round(3))
 
 
+def _due(overview: Overview, entry: Entry, results: Results) -> Columns:
+    if wear := overview.wear.get(results.batch):
+        for name, number in wear.causes.items():
+            yield Column({"cause": name}, range(len(wear.due)), wear.due[:, number])
+
+
 def _outputs(
     wanted: Callable[[Field], Any], spread: Callable[[Batch, Field, Any], Iterable[tuple[dict[str, str], Any]]]
-) -> Callable[[Plan, Entry, Results], Columns]:
+) -> Callable[[Overview, Entry, Results], Columns]:
     """Series for the wanted fields. `spread` cuts a field's values `[assets, ...]` into labelled columns."""
 
-    def columns(plan: Plan, entry: Entry, results: Results) -> Columns:
+    def columns(overview: Overview, entry: Entry, results: Results) -> Columns:
         fields = [field for field in results.batch.fields if field.metric and wanted(field)]
         if fields and len(shown := np.flatnonzero(results.verdicts[-1] < BAD)):
             assets = shown.tolist()
@@ -154,10 +159,11 @@ def _extremes(batch: Batch, field: Field, values: Any) -> Iterator[tuple[dict[st
         yield {"extreme": "max"}, np.where(watched, values.max(axis=1), np.nan)
 
 
-MONITOR_METRICS: dict[str, tuple[str, Callable[[Plan, Entry, Results], Columns]]] = {
+MONITOR_METRICS: dict[str, tuple[str, Callable[[Overview, Entry, Results], Columns]]] = {
     "plantwatch_monitor_quality": ("1 for the quality of the latest result, 0 for the other two", _quality),
     "plantwatch_monitor_reason": ("Why the latest result is not good, the signal to blame and its link", _reason),
     "plantwatch_monitor_drift": ("How far recent inputs are from the training mean, in standard deviations", _drift),
+    "plantwatch_retraining_due": ("1 while a model is due for retraining, by cause", _due),
     "plantwatch_value": (
         "A number that a monitor gives; absent while its result is bad",
         _outputs(

@@ -10,6 +10,7 @@ from plantwatch.config.plan import Plan
 from plantwatch.connectors.board import Entry
 from plantwatch.connectors.links import Links
 from plantwatch.engine.task import Batch, Identity
+from plantwatch.monitors.retraining import Wear
 from plantwatch.state.past.past import Past
 from plantwatch.values.clock import Clock
 
@@ -23,6 +24,7 @@ class Overview:
     plan: Plan
     entries: Mapping[Batch, Entry]  # the latest results, those of shadows too
     past: Past  # events and trends
+    wear: Mapping[Batch, Wear]  # of the batches that have signs of it
     links: Links
     skipped: Mapping[str, int]  # ticks, by monitor
     tick_seconds: Histogram

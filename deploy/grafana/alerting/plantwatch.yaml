@@ -257,7 +257,7 @@ groups:
   - uid: plantwatch-InputsDrifted
     title: Inputs drifted
     annotations:
-      summary: '{{ $labels.asset }} {{ $labels.monitor }}: its inputs have left the training data behind; if the sensors are sound, retrain on recent history'
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: its inputs have left the training data behind; check the sensors'
     data:
     - refId: A
       datasourceUid: plantwatch-prometheus
@@ -267,6 +267,41 @@ groups:
       model:
         refId: A
         expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="InputsDrifted", alertstate="firing"})
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 60
+        to: 0
+      model:
+        refId: B
+        type: threshold
+        expression: A
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    condition: B
+    for: 0s
+    noDataState: OK
+    execErrState: KeepLast
+    labels:
+      severity: info
+  - uid: plantwatch-RetrainingDue
+    title: Retraining due
+    annotations:
+      summary: '{{ $labels.asset }} {{ $labels.monitor }}: retraining is due; the status page says why'
+    data:
+    - refId: A
+      datasourceUid: plantwatch-prometheus
+      relativeTimeRange:
+        from: 60
+        to: 0
+      model:
+        refId: A
+        expr: max without (alertname, alertstate, rule, severity) (ALERTS{alertname="RetrainingDue", alertstate="firing"})
         instant: true
         range: false
     - refId: B
@@ -441,7 +476,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: absent(plantwatch:rules{version="v548d44ec484a"})
+        expr: absent(plantwatch:rules{version="v189d1f5e1376"})
         instant: true
         range: false
     - refId: B

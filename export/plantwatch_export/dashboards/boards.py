@@ -61,6 +61,8 @@ def _fleet(batches: Sequence[Batch], rules: Sequence[Rule]) -> Json:
     if any(view.kind == "label" for batch in batches for view in views(batch.common)):
         panels.append(table("Labels", f"topk({ROWS}, max by (asset, monitor, output, label) (plantwatch_label == 1))"))
     if any(map(_drifts, batches)):
+        due = f"topk({ROWS}, max by (asset, monitor, cause) (plantwatch_retraining_due == 1))"
+        panels.append(table("Retraining is due", due, empty="-"))
         panels.append(
             table("Furthest from training", "topk(20, max by (asset, monitor) (plantwatch_monitor_drift))", "drift")
         )

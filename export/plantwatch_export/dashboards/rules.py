@@ -132,7 +132,16 @@ def _upkeep() -> Iterator[Rule]:
         f"plantwatch_monitor_drift > {DRIFT} unless on (asset, monitor) {idle}",
         HOUR,
         "info",
-        f"{WHO}: its inputs have left the training data behind; if the sensors are sound, retrain on recent history",
+        f"{WHO}: its inputs have left the training data behind; check the sensors",
+        "asset, monitor",
+    )
+    yield Rule(
+        "RetrainingDue",
+        "Retraining due",
+        "plantwatch_retraining_due == 1",
+        0,
+        "info",
+        f"{WHO}: retraining is due; the status page says why",
         "asset, monitor",
     )
     who = "plantwatch at {{ $labels.instance }}"

@@ -206,6 +206,7 @@ def test_every_query_gives_data_from_the_demo(demo, tmp_path):
             series = re.findall(r"\b(?:plantwatch_\w+|up)\b(?:\{[^}]*\})?", rule["expr"])
             queries += [each for each in series if not re.search("reason|critical|info", each)]  # it has warnings
         assert len(queries) > 100
+        queries = [query.replace("_due == 1", "_due == 0") for query in queries]  # that takes days
 
         rare = [query for query in queries if "time_to_limit" in query or "reason, signal" in query]
         all_answer([query for query in queries if query not in rare])

@@ -157,9 +157,17 @@ def test_a_notification_names_the_signals_links_to_the_event_and_keeps_names_as_
 
 
 @pytest.mark.parametrize(("timeline", "drift", "fires"), [("1", 3.5, "1"), ("1", 2.5, "-"), ("s", 3.5, "-")])
-def test_an_hour_of_drift_suggests_retraining(check, timeline, drift, fires):
+def test_an_hour_of_drift_is_reported(check, timeline, drift, fires):
     drifting = series("plantwatch_monitor_drift", [drift] * 65, asset="x", monitor="sum")
     check([*fleet(timeline * 65), drifting], InputsDrifted="-" * 60 + fires * 5)
+
+
+def test_retraining_is_due_for_as_long_as_the_daemon_says(check):
+    causes = {"lab": [0, 1, 1, 0, 0], "drift": [0, 0, 1, 1, 0]}
+    due = [
+        series("plantwatch_retraining_due", own, asset="x", monitor="sum", cause=name) for name, own in causes.items()
+    ]
+    check([*fleet("11111"), *due], RetrainingDue="-111-")
 
 
 def test_the_daemons_own_troubles(check):

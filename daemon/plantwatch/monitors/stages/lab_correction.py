@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,6 +93,7 @@ class LabCorrection(Stage):
             filled = other & (stored["row_time"] > 0)  # [assets, rows]
             has_window = (stored["row_time"][..., None] // self._period == state["sample_tick"][:, None]).any(axis=2)
             state["row_raw"] = np.where(filled, np.where(has_window, AGAIN, np.nan), stored["row_raw"])
+            state["typical"] = np.where(other[:, 0], np.nan, stored.get("typical", np.nan))
             state["row_waiting"] = stored["row_waiting"] | filled
             state["past_raw"] = np.where(other & ~np.isnan(state["past_raw"]), AGAIN, state["past_raw"])
             for name in "row_corrected", "past_corrected":  # this model has published nothing
@@ -102,6 +104,13 @@ class LabCorrection(Stage):
         """As after a swap to a model with an input that was not kept."""
         ours, theirs = (are_whole(each["sample_window"]).sum(axis=1) for each in (state, than))
         return np.asarray(ours > theirs)
+
+    def excess(self, state: State) -> tuple[Floats, Indexes]:
+        """Per asset, the median error as a multiple of that in training, NaN at first. No input is to blame."""
+        spread = np.array([each.spread or np.nan for each in self._settings.corrections])
+        deviations = np.array([NormalDist().inv_cdf((1 + each) / 2) for each in self._settings.coverage.tolist()])
+        in_training = spread / deviations * NormalDist().inv_cdf(0.75)  # were its errors normal
+        return state["typical"] / in_training, np.zeros(len(spread), np.intp)
 
     def run(self, block: Block, state: State) -> Outcome:
         raw, ticks = block.values[self._output], block.times // self._period

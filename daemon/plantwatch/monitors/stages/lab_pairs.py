@@ -16,6 +16,7 @@ from plantwatch.monitors.stages.bias import PAIRS, Correction
 
 ROWS = 2 * PAIRS  # more than are used, so that a withdrawal brings an older pair back
 RUNNING = 20  # pairs in the running error
+TYPICAL, FEWEST_TYPICAL = 30, 15  # pairs in the typical error
 TRUST = 16  # the interval from training counts as this many pairs
 SUMMARY = ("lab", "held", "error", "spread", "newest")
 
@@ -36,6 +37,7 @@ def no_pairs(assets: int, inputs: int) -> dict[str, NDArray[Any]]:
         "lab": np.full(assets, np.nan),  # the newest result
         "held": np.full(assets, np.nan),  # the same, if it is not believed
         "error": np.full(assets, np.nan),
+        "typical": np.full(assets, np.nan),  # the median error, held results included
         "spread": np.full(assets, np.nan),
         "newest": np.zeros(assets, np.int64),  # its sample time
     }
@@ -72,8 +74,12 @@ def summarise(state: State, asset: int, correction: Correction, coverage: float)
     state["newest"][asset] = time[standing[-1]] if len(standing) else 0
     state["lab"][asset] = lab[standing[-1]] if len(standing) else np.nan
     state["held"][asset] = lab[pairs[-1]] if len(pairs) and not believed[-1] else np.nan
+    misses = np.abs(lab - corrected)  # of what was published before the result was known
+    recent = misses[np.isfinite(misses)][-TYPICAL:]
+    state["typical"][asset] = np.median(recent) if len(recent) >= FEWEST_TYPICAL else np.nan
+
     state["error"][asset] = state["spread"][asset] = np.nan
-    misses = np.abs(lab - corrected)[used]  # of what was published before the result was known
+    misses = misses[used]
     published = ~np.isnan(misses)
     if published.any():
         state["error"][asset] = np.sqrt(np.mean(misses[published][-RUNNING:] ** 2))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plantwatch.engine.arrays import Floats
+from plantwatch.engine.arrays import Floats, Indexes
 from plantwatch.engine.stage import Block, Outcome, Stage, State
 
 NARROWEST, WIDEST = np.log(0.5), np.log(10)  # of the trained width
@@ -37,6 +37,10 @@ class Tracker(Stage):
             "issued_at": np.full(slots, NONE),  # tick numbers
             "issued": np.zeros((*slots, len(self._leads), 2, outputs), np.float32),  # forecast and margin
         }
+
+    def excess(self, state: State) -> tuple[Floats, Indexes]:
+        """Per asset, the most that an output's interval has had to widen, and the input that measures that output."""
+        return np.exp(state["widening"].max(axis=1)), np.take(self._columns, state["widening"].argmax(axis=1))
 
     def run(self, block: Block, state: State) -> Outcome:
         state = {name: array.copy() for name, array in state.items()}

@@ -115,6 +115,11 @@ function shadowLine({ shadow, values }) {
   return element("ul", "signals candidate", element("li", "", element("span", "", `Shadow ${shadow.model}`), value));
 }
 
+function dueLine({ retraining_due }) {
+  const reasons = Object.values(retraining_due ?? {});
+  return reasons.length > 0 && element("p", "why due", element("b", "", "Retraining is due: "), `${reasons.join("; ")}.`);
+}
+
 function alertLine(alert, now) {
   const words = [element("span", "", alert.summary ?? alert.test), element("small", "", `since ${clockOf(alert.since, now)}`)];
   const className = `alarm ${alert.severity}`;
@@ -164,6 +169,7 @@ export function card(monitor, lapsed, now) {
         limit && element("p", "near", limit),
         signals(monitor),
         monitor.shadow && shadowLine(monitor),
+        dueLine(monitor),
         ...monitor.alerts.map((alert) => alertLine(alert, now)),
         monitor.why && element("p", `why ${monitor.quality === "uncertain" ? "uncertain" : "plain"}`, monitor.why),
       ];

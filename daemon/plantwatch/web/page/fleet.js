@@ -37,7 +37,7 @@ export function chip(query, current, className, ...children) {
 
 function filters(query, { answer, silent }) {
   const state = query.state === "blind" ? "bad" : query.state;
-  const chosen = { state, severity: query.severity, reason: query.reason };
+  const chosen = { state, severity: query.severity, reason: query.reason, due: query.due };
   const option = (key, value, name, n) => {
     const current = key ? chosen[key] === value : !Object.values(chosen).some(Boolean);
     const address = { q: query.q, ...(key && { [key]: value }) };
@@ -53,6 +53,7 @@ function filters(query, { answer, silent }) {
       option("reason", "no_baseline", "Cannot alarm", answer.reasons.no_baseline ?? 0),
     ]),
     group("Data", Object.entries(DATA).map(([value, name]) => option("state", value, name, answer.counts[value]))),
+    group("Model", [option("due", "true", "Retraining due", answer.retraining_due)]),
   ];
 }
 
@@ -75,7 +76,7 @@ export const fleetView = {
   name: "fleet",
   title: () => "",
   searchFor: "Find an asset, monitor or label",
-  status: (query) => ({ q: wordsOf(query), state: query.state, severity: query.severity, reason: query.reason, offset: offsetOf(query), keep: keptCards() }),
+  status: (query) => ({ q: wordsOf(query), state: query.state, severity: query.severity, reason: query.reason, due: query.due, offset: offsetOf(query), keep: keptCards() }),
   tools: (query, status) => (status.answer ? filters(query, status) : []),
   draw: (query, status) => (status.answer ? [cards(status), pager(query, status.answer)] : []),
 };
