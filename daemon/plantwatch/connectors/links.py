@@ -198,6 +198,28 @@ class Links:
                 batches.append(samples._replace(channel=self.channels[name][samples.channel]))
         return join(batches) if batches else None, labs
 
+    def drain_history(self) -> list[Samples]:
+        """What the sources had marked as history by the last `drain`."""
+        return [
+            part._replace(channel=self.channels[name][part.channel])
+            for name, source in self.sources.items()
+            for part in source.link.drain_history()
+        ]
+
+    def with_history(self, channels: int) -> NDArray[np.bool_]:
+        """`[channels]`: those that a historian may be asked about."""
+        found = np.zeros(channels, bool)
+        for name, source in self.sources.items():
+            if source.link.historian:
+                found[self.channels[name]] = source.link.with_history()
+        return found
+
+    async def read_history(self, name: str, channels: NDArray[np.intp], start: int, end: int) -> Samples | None:
+        """What one source has stored of these channels. None if it cannot be read just now."""
+        own = self.channels[name]
+        samples = await self.sources[name].link.read_history(np.flatnonzero(np.isin(own, channels)), start, end)
+        return samples and samples._replace(channel=own[samples.channel])
+
     def labs(self) -> list[LabResult]:
         """All that `drain` has given."""
         return [lab for source in self.sources.values() for lab in source.link.labs[: source.labs_fed]]

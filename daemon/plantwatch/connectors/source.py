@@ -11,8 +11,8 @@ from plantwatch.connectors import SOURCES
 from plantwatch.connectors.announced import unit_conflict
 from plantwatch.connectors.link import Context, Link
 from plantwatch.connectors.timing import AssetTiming, TimeBase
-from plantwatch.engine.arrays import Indexes
-from plantwatch.engine.log import FIRST, LabResult, Samples, join
+from plantwatch.engine.arrays import Flags, Indexes
+from plantwatch.engine.log import FIRST, LabResult, Samples, join, take
 from plantwatch.engine.settings import Signal
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
@@ -96,6 +96,7 @@ class Inbox(Link):
         self._timed = np.array([settings.time == "source"])  # these two: one for all signals, or [signals]
         self._offsets = np.array([settings.clock_offset], np.int64)
         self._batches: list[Samples] = []
+        self._history: list[Samples] = []
         self._waiting = self._drained = 0
         self._lost = np.zeros(size, bool)
         self._start_rows()
@@ -123,6 +124,32 @@ class Inbox(Link):
             self._append(batch)
         else:
             self._drop(batch.channel)
+
+    def add_history(self, indexes: Any, values: Any, times: Any, statuses: Any) -> None:
+        """Samples that the source marks as of the past. They only fill rows that windows lack."""
+        samples = Samples.of(indexes, times, self._now(), values, statuses)
+        if sum(len(each.channel) for each in self._history) < MAX_WAITING:
+            self._history.append(self._as_history(samples))
+
+    def drain_history(self) -> list[Samples]:
+        history, self._history = self._history, []
+        return history
+
+    def with_history(self) -> Flags:
+        """`[signals]`: those that the historian may be asked about."""
+        return np.broadcast_to(self._timed & (self.historian is not None), self.size)
+
+    async def read_history(self, indexes: Indexes, start: int, end: int) -> Samples | None:
+        """As `Historian.read`, on our clock."""
+        indexes = indexes[self.with_history()[indexes]]
+        if self.historian is None or not len(indexes):
+            return Samples.of(indexes, 0, 0, np.nan, Status.BAD)
+        offsets = np.broadcast_to(self._offsets, self.size)[indexes]
+        samples = await self.historian.read(indexes, start - int(offsets.max()), end - int(offsets.min()))
+        if samples is None:
+            return None
+        samples = self._as_history(samples._replace(arrival=np.zeros_like(samples.time)))
+        return take(samples, samples.time <= end)
 
     def mark(self, indexes: Any, event: Status, arrival: Any = None) -> None:
         """LINK_DOWN or LINK_UP for some signals, as when one publisher is declared dead."""
@@ -175,6 +202,11 @@ class Inbox(Link):
         # What a source had read but not handled by the last call reaches the engine only now, and its log must say so.
         arrival = np.maximum(batch.arrival, min(last + 1, self._drained))
         return batch._replace(time=np.where(timed, batch.time + self._offsets[own], untimed), arrival=arrival)
+
+    def _as_history(self, samples: Samples) -> Samples:
+        own = samples.channel if len(self._timed) > 1 else 0
+        usable = self._timed[own] & (samples.time > 0) & ~np.isin(samples.channel, list(self._unit_conflicts))
+        return take(samples._replace(time=samples.time + self._offsets[own]), usable)
 
     def _refuse_wrong_units(self) -> None:
         self._end_rows()

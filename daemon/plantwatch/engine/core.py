@@ -8,16 +8,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from plantwatch.engine.align import Aligner
+from plantwatch.engine.arrays import Times
 from plantwatch.engine.intake import Changes, Intake, Report
 from plantwatch.engine.job import Job
 from plantwatch.engine.labs import LabBook
-from plantwatch.engine.log import LabResult, Samples, pieces, take
+from plantwatch.engine.log import History, LabResult, Samples, pieces, take
+from plantwatch.engine.repair import windows
 from plantwatch.engine.results import Results
 from plantwatch.engine.router import Router
 from plantwatch.engine.runner import Runner
 from plantwatch.engine.snapshot import Snapshot, Table
-from plantwatch.engine.wiring import Circuit, LabTap, Output, Wiring
-from plantwatch.values.quality import Status
+from plantwatch.engine.wiring import Circuit, LabTap, Wiring
 from plantwatch.values.times import NEVER, SECOND
 
 PATIENCE = 2 * SECOND  # how long a live tick waits for a monitor upstream
@@ -82,6 +83,12 @@ class Engine:
     def feed_labs(self, results: Iterable[LabResult]) -> None:
         self._labs.add(results)
 
+    def repair(self, history: History) -> dict[Runner, windows.Repaired]:
+        """Put history into the rows that windows lack, and say what has changed. No tick is run again."""
+        judged = windows.judge(history, self._intake, self.circuit.rules)
+        done = {runner: windows.repair(runner, judged, self.circuit.rules) for runner in self.runners.values()}
+        return {runner: repaired for runner, repaired in done.items() if repaired}
+
     def advance(self, now: int) -> list[Job]:
         """Close the ticks that are due. Run each job and pass its results to `finish`."""
         self.now = max(self.now, now)
@@ -93,7 +100,7 @@ class Engine:
         runner = self.runners[job.batch]
         runner.finish(job, results)
         for output in runner.wiring.outputs:
-            self._feed_output(output, results)
+            self._router.route(self._intake.judge(*output.samples(results)))
         if not (runner.wiring.outputs or runner.wiring.upstream):
             return []
         return [job for schedule in self._chained for job in self._close(schedule)]
@@ -119,6 +126,11 @@ class Engine:
     def current(self) -> Changes:
         """What each channel's latest sample or link event says."""
         return self._intake.current(np.arange(len(self.circuit.keys)), self.now)
+
+    @property
+    def newest(self) -> Times:
+        """`[channels]`: the time of the latest sample that counted. One from before it is backdated."""
+        return self._intake.newest
 
     def snapshot(self, *, lasting: bool = True) -> list[Table]:
         """The state, in arrays that the engine will not change; unless `lasting`, only until it is next fed."""
@@ -171,13 +183,6 @@ class Engine:
             if runner.batch.name in names
             and any((schedule.aligner.columns(output.channels) >= 0).any() for output in runner.wiring.outputs)
         ]
-
-    def _feed_output(self, output: Output, results: Results) -> None:
-        verdicts = results.verdicts[:, output.assets]
-        times = results.times.repeat(len(output.assets))
-        values = results.values[output.field][:, output.assets].ravel() if results.values else np.nan
-        samples = Samples.of(np.tile(output.channels, len(verdicts)), times, times, values, Status.GOOD)
-        self._router.route(self._intake.judge(samples, verdicts.ravel()))
 
     def _close(self, schedule: _Schedule) -> list[Job]:
         aligner = schedule.aligner

@@ -177,6 +177,21 @@ class Intake:
         arrival, timed = np.broadcast_to(arrival, len(channel)), np.zeros(len(channel), bool)
         return Changes(channel, at, arrival, timed, value, verdicts, np.where(down, NEVER, expires), lapse)
 
+    @property
+    def newest(self) -> NDArray[np.int64]:
+        return self._state["newest"]
+
+    def for_history(self, samples: Samples) -> "Intake":
+        """Another intake, for samples of the past. It knows each signal's pace, and since when it has not changed."""
+        other = Intake(self._rules, LONG_AGO, lambda kind, channels: None)
+        other._state["intervals"][:] = self._state["intervals"][4]
+        if "changed" in self._state:
+            runs = Runs(samples.channel)
+            still = runs.channels[self._state["changed"][runs.channels] <= samples.time[runs.starts]]
+            for name in "raw", "changed":
+                other._state[name][still] = self._state[name][still]
+        return other
+
     def save(self) -> dict[str, NDArray[Any]]:
         """Views, which change with the next sample."""
         return {name: column.T for name, column in self._state.items()}

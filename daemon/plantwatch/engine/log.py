@@ -36,6 +36,18 @@ class History(NamedTuple):
     end: int
     complete: bool  # none is left out up to `end`, so a value holds until the next. Else they are only some
 
+    @classmethod
+    def of(cls, parts: Sequence[Samples], start: int, end: int, *, complete: bool) -> "History":
+        """From samples in any order. Their arrivals are 0, but for lab results, which count from theirs."""
+        samples = join(parts)
+        order = np.lexsort((np.maximum(samples.time, samples.arrival), samples.channel))
+        return cls(take(samples, order), start, end, complete)
+
+    def renumbered(self, channel: NDArray[np.intp]) -> "History":
+        """With these channels for its own. Those that get -1 are left out."""
+        samples = self.samples._replace(channel=channel[self.samples.channel])
+        return History.of([take(samples, samples.channel >= 0)], self.start, self.end, complete=self.complete)
+
 
 class LabResult(msgspec.Struct, frozen=True):
     """Keyed by asset, signal and sample time: a later report replaces an earlier one, and None withdraws it."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from plantwatch.engine.alerts import Alerts
 from plantwatch.engine.align import Aligner, Rows
-from plantwatch.engine.arrays import Floats, Indexes
+from plantwatch.engine.arrays import Floats, Indexes, Times
 from plantwatch.engine.intake import Rules
 from plantwatch.engine.job import Job
 from plantwatch.engine.latest import load_results, save_results
@@ -37,18 +37,18 @@ class Runner:
         blame = rules.blame
         self.wiring, self.aligner = wiring, aligner
         self.batch = batch = wiring.batch
-        mean = np.array([each.aggregate == "mean" for each in batch.common.inputs])
+        mean = wiring.means
         self._columns = aligner.columns(wiring.inputs, mean)
         self._signal_keys = (keys[wiring.inputs] + mean.astype(np.uint64)).ravel()
         self._asset_keys = keys_of(batch.assets, b"asset")
         self._converts = bool((wiring.scale != 1).any() or wiring.offset.any())
-        self._gate_blame, self._input_blame = blame[wiring.gate.channels], blame[wiring.inputs]
+        self._blame, self._input_blame = blame, blame[wiring.inputs]
 
         allowed = batch.each(lambda task: task.allowed)
         optional = [column for column, each in enumerate(batch.common.inputs) if each.optional]
         self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype, optional)
         known = batch.each(lambda task: habits(task.inputs, task.period), np.float32)
-        self._stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)
+        self.stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)
         self.pipeline = batch.pipeline(_blamable(wiring, blame))
         self.alerts = Alerts(batch)
         self.labs: list[tuple[int, LabResult]] = []  # for the next job
@@ -61,16 +61,27 @@ class Runner:
         """No more results will come for this time or earlier."""
         return self.aligner.watermark if self.job is None else int(self.job.block.times[0]) - 1
 
+    @property
+    def window_times(self) -> Times:
+        """`[steps]`: the ticks of the rows in the ring."""
+        period = self.batch.period
+        return (self.aligner.watermark // period + np.arange(1 - self.ring.steps, 1)) * period
+
+    def rewrite(self, assets: Indexes, values: NDArray[Any], reasons: NDArray[np.uint8]) -> None:
+        """Replace these assets' windows. A job that runs, and results that are out, keep what they have."""
+        lent = [*self.latest.values.values(), *([self.job.block.windows] if self.job else [])]
+        self.ring.rewrite(assets, values, reasons, lent)
+
     def push(self, aligned: Rows, live: bool) -> Job | None:
         """Bring the ring up to date. Live, only the newest tick is run, and none while the last is still running."""
         values = measured = aligned.values.take(self._columns, axis=1)
-        gate = self._gate(aligned)
+        gate = self.wiring.gate.verdicts(self.aligner, aligned, len(self._columns), self._blame)
         with np.errstate(over="ignore", invalid="ignore"):  # the values of bad samples may be anything
             if self._converts:
                 values = values * self.wiring.scale + self.wiring.offset
             rows = Rows(aligned.times, values, aligned.verdicts.take(self._columns, axis=1))
             verdicts = rows.verdicts
-            if (stuck := self._stillness.stuck(values, verdicts, gate)) is not None:
+            if (stuck := self.stillness.stuck(values, verdicts, gate)) is not None:
                 verdicts = np.maximum(verdicts, verdict(stuck * Reason.STUCK, self._input_blame))
             windows = self.ring.push(values, verdicts)
         if self.watcher:
@@ -98,7 +109,7 @@ class Runner:
 
     def save(self) -> list[Table]:
         now = self.aligner.watermark
-        stillness = Table(self._still_table, now, self._signal_keys, self._stillness.save())
+        stillness = Table(self._still_table, now, self._signal_keys, self.stillness.save())
         results = save_results(self.latest, self._asset_keys)
         return [self.save_ring(), stillness, *self.save_stages(), *self.alerts.save(now), results]
 
@@ -121,7 +132,7 @@ class Runner:
                 reasons[mine[some], newest] = old_reasons
         self.ring.load(values, reasons)
         for found in snapshot.find(self._still_table, self._signal_keys):
-            self._stillness.load(*found)
+            self.stillness.load(*found)
         if self.batch.shadow_of:  # a new shadow starts as it would after a swap
             self.pipeline.load(snapshot, self.batch.shadow_of)
         self.pipeline.load(snapshot)
@@ -140,18 +151,6 @@ class Runner:
         count = bisect_right(self.labs, until, key=lambda lab: lab[1].reported_time)
         due, self.labs = self.labs[:count], self.labs[count:]
         return due
-
-    def _gate(self, aligned: Rows) -> Verdicts:
-        """`[ticks, assets]`: what `run_when` says."""
-        gate = self.wiring.gate
-        found = np.zeros((len(aligned.times), len(self.batch.assets)), np.int32)
-        if len(gate.assets):
-            columns = self.aligner.columns(gate.channels)
-            values, verdicts = aligned.values[:, columns], aligned.verdicts[:, columns]
-            running = (values > gate.above) & (values < gate.below)
-            stopped = (verdicts < BAD) & ~running
-            found[:, gate.assets] = np.where(stopped, verdict(Reason.NOT_APPLICABLE, self._gate_blame), verdicts)
-        return found
 
     def _stored_rows(self, table: Table, mine: Indexes, theirs: Indexes) -> tuple[NDArray[Any], NDArray[Any]]:
         """The values and reasons `[signals, up to a window]` that a table has for the window that ends now."""

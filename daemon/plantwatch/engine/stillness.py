@@ -10,9 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import PIECE, pieces
-from plantwatch.engine.quality import BAD, Verdicts
+from plantwatch.engine.log import PIECE, pieces, take
+from plantwatch.engine.quality import BAD, Reason, Verdicts, reason_of
 from plantwatch.engine.runs import held, running_max
 from plantwatch.engine.snapshot import Table
 from plantwatch.engine.window import allowed_range
@@ -71,7 +72,7 @@ class Stillness:
 
     def __init__(self, known: Habits, watched: Mask, period: int) -> None:
         """All arrays are `[assets, inputs]`."""
-        self._habits, self._watched = known, watched
+        self._habits, self._watched, self._period = known, watched, period
         self._unranged = np.isnan(known.low)
         self._least = max(-(-LEAST_TIME // period), FAR_LONGER)
         trained = ~np.isnan(known.longest)
@@ -96,6 +97,37 @@ class Stillness:
             return None
         stuck = self._catch_up()[-len(values) :]
         return stuck if stuck.any() else None
+
+    def repair(
+        self, assets: Indexes, values: NDArray[Any], verdicts: Verdicts, gate: Verdicts, before: Verdicts
+    ) -> Mask:
+        """Which rows of these assets' repaired windows are stuck. `before` has the verdicts that they had until now."""
+        if self._waiting:
+            self._catch_up()
+        own = {name: each[assets] for name, each in self._state.items()}
+        # The spell with which the window opens may have begun before it.
+        unmoved = ((values.astype(np.float32) == own["value"]) | (verdicts >= BAD)).all(axis=0)
+        spell = np.maximum(own["spell"] - (before < BAD).sum(axis=0), 0) * unmoved
+        spell = np.maximum(spell, self._limit(own["longest"]) * (reason_of(before[0]) == Reason.STUCK))
+        start = {
+            "value": np.where(unmoved, own["value"], values[0]).astype(np.float32),
+            "spell": spell.astype(np.int32),
+            "moves": own["moves"] * (own["moves"] >= LEAST_MOVES),  # or those that we saw live would count twice
+        }
+
+        again = Stillness(take(self._habits, assets), self._watched[assets], self._period)
+        again._state, again._waiting = own | start, [(values, verdicts, gate)]
+        stuck = again._catch_up()
+
+        # `run_when` is not known for rows that history did not cover, so a longer spell that we saw live stands.
+        after = again._state
+        after["spell"] = np.maximum(after["spell"], own["spell"] * (after["value"] == own["value"]))
+        after["moves"] = np.maximum(after["moves"], own["moves"])
+        self._state = {name: each.copy() for name, each in self._state.items()}  # a snapshot may hold the old ones
+        for name, each in self._state.items():
+            each[assets] = after[name]
+        self._slack = 0
+        return stuck
 
     def save(self) -> dict[str, NDArray[Any]]:
         if self._waiting:

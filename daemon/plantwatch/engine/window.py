@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import pieces
 from plantwatch.engine.quality import BAD, FIRST_BAD, Reason, Verdicts, blame_of, reason_of, verdict
@@ -33,7 +34,7 @@ def widened(low: NDArray[Any], high: NDArray[Any]) -> tuple[NDArray[np.float64],
 
 
 class Ring:
-    """Rows are only ever appended, and a full ring is replaced, so another thread can read windows given out before."""
+    """Windows that are in use never change, so another thread can read them: the ring is replaced instead."""
 
     def __init__(
         self, steps: int, allowed: NDArray[np.float64], blame: Verdicts, dtype: Any, optional: Sequence[int] = ()
@@ -78,13 +79,40 @@ class Ring:
 
     def column(self, asset: int, column: int) -> NDArray[Any]:
         """One input of one asset over the latest window, `[steps]`; NaN where a row was missing."""
-        where = asset, slice(self._end - self.steps, self._end), column
+        where = asset, self._latest, column
         return np.where(self._reasons[where] < FIRST_BAD, self._values[where], np.nan)
+
+    def flawed(self) -> Indexes:
+        """The assets with a row in the latest window that is not good."""
+        return np.flatnonzero(self._worst[:, self._latest].any(axis=1))
+
+    def reasons(self, assets: Indexes) -> NDArray[np.uint8]:
+        """Of the latest window, `[steps, assets, inputs]`."""
+        return self._reasons[assets, self._latest].swapaxes(0, 1)
+
+    def window(self, assets: Indexes) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        """A copy of the latest window's values and reasons, `[steps, assets, inputs]`."""
+        values = self._values[assets, self._latest].swapaxes(0, 1)
+        return np.ascontiguousarray(values), np.ascontiguousarray(self.reasons(assets))
+
+    def rewrite(
+        self, assets: Indexes, values: NDArray[Any], reasons: NDArray[np.uint8], lent: Sequence[NDArray[Any]]
+    ) -> None:
+        """Replace what `window` gave. `lent` are the arrays still in use that may be views of the ring."""
+        if any(np.may_share_memory(each, self._values) for each in lent):
+            self._make_room(0)
+        missing = reasons >= FIRST_BAD
+        values = held(values, missing, values[0])
+        if self._optional is not None:
+            values[missing & self._optional] = np.nan
+        self._values[assets, self._latest] = values.swapaxes(0, 1)
+        self._reasons[assets, self._latest] = reasons.swapaxes(0, 1)
+        self._judge_again(assets)
 
     def save(self) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """A copy of the latest window's values and reasons, as `[assets x inputs, steps]`."""
         values, reasons = (
-            each[:, self._end - self.steps : self._end].swapaxes(1, 2).copy().reshape(-1, self.steps)
+            each[:, self._latest].swapaxes(1, 2).copy().reshape(-1, self.steps)
             for each in (self._values, self._reasons)
         )
         return values, reasons
@@ -94,17 +122,24 @@ class Ring:
         for own, given in (self._values, values), (self._reasons, reasons):
             own[:, : self.steps] = given.reshape(len(own), -1, self.steps).swapaxes(1, 2)
         for some in pieces(len(self._values), self._values[0].size):
-            values, reasons = self._values[some, : self.steps], self._reasons[some, : self.steps]
-            verdicts = verdict(reasons.swapaxes(0, 1), self._blame[some])
-            self._worst[some, : self.steps] = self._judge_rows(values.swapaxes(0, 1), verdicts, some).T
-            self._filled[some] = (~self._lacking(values)).sum(axis=1)
+            self._judge_again(some)
+
+    @property
+    def _latest(self) -> slice:
+        return slice(self._end - self.steps, self._end)
+
+    def _judge_again(self, assets: slice | Indexes) -> None:
+        values, reasons = self._values[assets, self._latest], self._reasons[assets, self._latest]
+        verdicts = verdict(reasons.swapaxes(0, 1), self._blame[assets])
+        self._worst[assets, self._latest] = self._judge_rows(values.swapaxes(0, 1), verdicts, assets).T
+        self._filled[assets] = (~self._lacking(values)).sum(axis=1)
 
     def _lacking(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
         """Which rows have an input that must have a value, and has had none yet."""
         required = rows if self._optional is None else rows[..., ~self._optional]
         return np.asarray(np.isnan(required).any(axis=2))
 
-    def _judge_rows(self, values: NDArray[Any], verdicts: Verdicts, assets: slice) -> Verdicts:
+    def _judge_rows(self, values: NDArray[Any], verdicts: Verdicts, assets: slice | Indexes) -> Verdicts:
         """The worst verdict of each row, from `[ticks, assets, inputs]`."""
         if self._optional is not None:
             verdicts = np.where(self._optional & (verdicts >= BAD), 0, verdicts)
@@ -117,7 +152,7 @@ class Ring:
     def _make_room(self, ticks: int) -> None:
         def moved(old: NDArray[Any]) -> NDArray[Any]:
             new = np.empty((len(old), self.steps + max(ticks, self.steps // 4, 4), *old.shape[2:]), old.dtype)
-            new[:, : self.steps] = old[:, self._end - self.steps : self._end]
+            new[:, : self.steps] = old[:, self._latest]
             return new
 
         self._values, self._reasons, self._worst = moved(self._values), moved(self._reasons), moved(self._worst)

@@ -20,6 +20,7 @@ from plantwatch.config.shard import Shard
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.quality import Reason, reason_of
 from plantwatch.runtime.host import notify, spare_the_collector
+from plantwatch.runtime.repair.mender import Mender
 from plantwatch.runtime.retraining import WearWatch
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
@@ -109,7 +110,9 @@ class Service:
                 log.info("running: %s; the page is at http://%s", self._summary(), self.setup.config.http.listen)
                 try:
                     async with asyncio.TaskGroup() as tasks:
-                        loops = [tasks.create_task(self._tick()), tasks.create_task(self._watch(lock))]
+                        loops = list(
+                            map(tasks.create_task, [self._tick(), self._watch(lock), Mender(self.ticker).run()])
+                        )
                         await self._stop.wait()
                         for each in loops:
                             each.cancel()

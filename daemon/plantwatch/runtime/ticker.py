@@ -12,7 +12,10 @@ from plantwatch.connectors.board import Board, Listener
 from plantwatch.connectors.links import Links
 from plantwatch.engine.core import Engine
 from plantwatch.engine.job import Job
-from plantwatch.engine.log import LabResult, Samples
+from plantwatch.engine.log import History, LabResult, Samples
+from plantwatch.engine.repair.windows import Repaired
+from plantwatch.engine.runner import Runner
+from plantwatch.runtime.late import LateSamples
 from plantwatch.runtime.workers import Ended, Workers
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import SYNC_SECONDS, Journal
@@ -43,6 +46,7 @@ class Ticker:
         self.tick_seconds = Histogram("plantwatch_tick_seconds", about, registry=None, buckets=TICK_BUCKETS)
 
         self.engine, clean = recover(journal.state_dir, plan) or (Engine(plan.circuit, clock.now()), True)
+        self.late = LateSamples(self.engine)
         unsaved = 0 if clean else (SYNC_SECONDS + 1) * SECOND * clock.speed
         self.switch(plan, links, sent_before=self.engine.now + unsaved)
         # Nothing was heard while we were away.
@@ -54,6 +58,7 @@ class Ticker:
         tables, _ = revise(self.engine.snapshot(lasting=False), plan)
         self.engine = Engine(plan.circuit, self.engine.now, tables, live=True, report=links.report)
         del tables  # as large as the windows
+        self.late = LateSamples(self.engine, self.late)
         self.engine.skipped = self.skipped
         self.engine.feed_labs(links.labs())
         self.plan, self.links = plan, links
@@ -72,8 +77,7 @@ class Ticker:
         # A checkpoint taken while a job runs lacks what that job learns, so it waits if waiting is of any use.
         if self.journal.checkpoint_due and (self.workers.idle.is_set() or self.workers.has_slow_batches):
             self.journal.checkpoint(self.plan, self.engine, self.links.labs())
-        samples, labs = self.links.drain()
-        self._step(now, samples, labs)
+        self._step(now, *self._drain())
         self.board.expire()
         self.past.step(now, self.links.outages())
 
@@ -85,7 +89,20 @@ class Ticker:
 
     def hand_over(self, *, last: bool = False) -> None:
         """Take in what has been heard, but close no tick, before a switch or the end."""
-        self._step(self.engine.now, *self.links.drain(), last)
+        self._step(self.engine.now, *self._drain(), last)
+
+    def repair(self, history: History) -> dict[Runner, Repaired]:
+        started = time.thread_time()
+        if repaired := self.engine.repair(history):
+            self.journal.add(Step.of_history(self.engine.now, history))
+            self.journal.worked(time.thread_time() - started)
+        return repaired
+
+    def _drain(self) -> tuple[Samples | None, list[LabResult]]:
+        samples, labs = self.links.drain()
+        for part in self.links.drain_history():
+            self.late.add(part)
+        return samples and self.late.sift(samples), labs
 
     def _step(self, now: int, samples: Samples | None, labs: list[LabResult], last: bool = False) -> None:
         started, skipped = time.thread_time(), self.skipped.total()

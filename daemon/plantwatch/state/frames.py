@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.config.plan import Plan, channel_keys
-from plantwatch.engine.log import LabResult, Samples, take
+from plantwatch.engine.log import History, LabResult, Samples, take
 from plantwatch.engine.snapshot import Keys, Table
 from plantwatch.values.errors import UserError
 
@@ -74,6 +74,16 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
     labs: list[LabResult] = []
     irregular: bool = False  # ticks were skipped, or the clock went back
     last: bool = False  # the daemon stopped here in good order
+    history: tuple[list[Any], int, int, bool] | None = None  # a step that has this has nothing else
+
+    @classmethod
+    def of_history(cls, now: int, history: History) -> "Step":
+        return cls(now, [], history=(cls.pack(history.samples), history.start, history.end, history.complete))
+
+    @property
+    def past(self) -> History | None:
+        samples = self.history and Step(self.now, self.history[0]).samples
+        return History(samples, *self.history[1:]) if self.history and samples else None
 
     @staticmethod
     def pack(samples: Samples | None) -> list[Any]:

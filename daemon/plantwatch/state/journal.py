@@ -232,4 +232,5 @@ def _start_file(state_dir: Path, checkpoint: Checkpoint) -> BinaryIO:
 
 
 def _size(step: Step) -> int:
-    return 200 + sum(int(column.nbytes) for column in step.columns)
+    columns = step.history[0] if step.history else step.columns
+    return 200 + sum(int(column.nbytes) for column in columns)

@@ -132,6 +132,11 @@ def redo(
         block.clear()
 
     for step in steps:
+        if history := step.past:
+            yield from play(live=False)
+            engine.repair(history.renumbered(channel))
+            size = 0
+            continue
         # A lab result counts from when it was heard, which only its step tells.
         if step.irregular or step.labs or size > BLOCK_SAMPLES:
             yield from play(live=False)
