@@ -1,5 +1,6 @@
 """Machine health: is each signal what the others, the conditions and its own recent past lead one to expect?"""
 
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -12,6 +13,7 @@ from plantwatch.engine.task import Batch
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.health.alarm import LABELS, Alarm, expected_name, lessons
 from plantwatch.monitors.stages.health.fit import Method
+from plantwatch.monitors.stages.health.handover import Graphs, HealthBaselines
 from plantwatch.monitors.stages.health.normal import Normal, Sizes
 from plantwatch.monitors.stages.predict import Predict
 from plantwatch.monitors.tasks.base import models_of, read_details
@@ -54,7 +56,8 @@ class Health(MachineTask):
             normals[UNNAMED] = normals[self.machines[0]]
         bands_of = parameters.bands_of or (UNNAMED if self.machines == [UNNAMED] else None)
         self.normals = Machines(normals, Normal.stack([Normal.unknown(sizes)]), parameters.baselines, bands_of)
-        self.meaning_of_baselines = self.meaning_of_outputs
+        inputs = [(each.name, each.unit) for each in self.inputs]
+        self.meaning_of_baselines = repr((int(self.period), details.span, inputs, watched))
         self.shortest_baseline = (self.window + self.method.fewest(sizes.features)) * self.period
         self._check_baselines(parameters.baselines)
 
@@ -79,7 +82,9 @@ class Health(MachineTask):
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
         common = batch.common
         alarm = Alarm([each.name for each in common.inputs], common.method.watched, common.window * common.period)
-        return [Predict(models_of(batch), common.reads), normals_stage(batch, lessons), alarm]
+        models = models_of(batch)
+        graphs = Graphs(common.window, lessons, lambda windows, assets: models.run_windows(windows, assets)[-1])
+        return [Predict(models, common.reads), normals_stage(batch, partial(HealthBaselines, graphs=graphs)), alarm]
 
     def _check_baselines(self, baselines: list[Baseline]) -> None:
         for index, each in enumerate(baselines):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from plantwatch.engine.stage import Block
 from plantwatch.engine.task import Batch
-from plantwatch.monitors.stages.health.baseline import Baselines, Learner, Lessons, Normals
+from plantwatch.monitors.stages.health.baseline import Baselines, Learner, Normals
 from plantwatch.monitors.stages.health.fit import Method
 from plantwatch.monitors.stages.health.normal import Normal
 from plantwatch.monitors.tasks.base import ModelTask
@@ -101,12 +100,14 @@ class MachineTask(ModelTask):
     def learner(self, asset: str) -> Learner:
         origin = self.normals.origin(asset)
         meaning = repr((self.meaning_of_baselines, origin, origin.machine and self.bundle.digest))
-        return Learner(asset, origin.period, self.shortest_baseline, self.method, meaning)
+        model = repr((self.meaning_of_outputs, self.bundle.manifest.labels, self.method))
+        return Learner(asset, origin.period, self.shortest_baseline, self.method, meaning, model)
 
 
-def normals_stage(batch: Batch[MachineTask], lessons: Callable[[Block], Lessons]) -> Normals:
+def normals_stage(batch: Batch[MachineTask], baselines: Callable[[Normal, list[Learner]], Baselines]) -> Normals:
+    """`baselines` makes the stage where some assets learn."""
     members = [(batch.task_of(number), asset) for number, asset in enumerate(batch.assets)]
     given = Normal.stack(task.normals.given(asset) for task, asset in members)
     if all(task.normals.origin(asset).period == NO_PERIOD for task, asset in members):
         return Normals(given)
-    return Baselines(given, [task.learner(asset) for task, asset in members], lessons)
+    return baselines(given, [task.learner(asset) for task, asset in members])

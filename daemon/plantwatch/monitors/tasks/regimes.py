@@ -1,5 +1,6 @@
 """A regime is a label like any other. Beside it goes the machine's health, given that regime."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from plantwatch.engine.task import Batch
 from plantwatch.engine.window import allowed_range
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.stages.health.fit import Method
+from plantwatch.monitors.stages.health.handover import Graphs, RegimeBaselines
 from plantwatch.monitors.stages.health.normal import Normal, Sizes
 from plantwatch.monitors.stages.health.regime import BANDS, Deviation, OwnRanges, Settling
 from plantwatch.monitors.stages.health.upgrade import Bands, given_bands
 from plantwatch.monitors.tasks import classify
-from plantwatch.monitors.tasks.base import read_details
+from plantwatch.monitors.tasks.base import models_of, read_details
 from plantwatch.monitors.tasks.machines import Baseline, Machines, MachineTask, normals_stage
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert
@@ -45,7 +47,7 @@ class Regimes(classify.Classify, MachineTask):
             raise UserError(f"has a damaged manifest: {error}") from None
         self.machines = list(normals)
         self.normals = Machines(normals, self._normals({}), parameters.baselines, parameters.bands_of)
-        self.meaning_of_baselines = repr((self.regimes, [(each.name, each.unit) for each in self.inputs]))
+        self.meaning_of_baselines = repr([(each.name, each.unit) for each in self.inputs])
         self.shortest_baseline = (2 * self.window + self.method.fewest(len(self.inputs))) * self.period
 
         self.learns = bool(parameters.baselines)
@@ -65,9 +67,12 @@ class Regimes(classify.Classify, MachineTask):
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
         common = batch.common
-        span, meaning = common.method.span, common.meaning_of_baselines
+        span, meaning = common.method.span, repr((common.regimes, common.meaning_of_baselines))
         settling = Settling(common.period, span, meaning)
-        stages = [*super().stages(batch), settling, normals_stage(batch, settling.lessons), Deviation(span, meaning)]
+        models = models_of(batch)
+        graphs = Graphs(common.window, settling.lessons, lambda windows, assets: models.run_windows(windows, assets)[0])
+        normals = normals_stage(batch, partial(RegimeBaselines, graphs=graphs, regimes=common.regimes))
+        stages = [*super().stages(batch), settling, normals, Deviation(span, meaning)]
         if common.learns:
             stages.append(OwnRanges(batch.each(lambda task: allowed_range(task.inputs))))
         return stages

@@ -34,7 +34,7 @@ class Lessons(NamedTuple):
     readings: Singles
 
 
-class _Taught(NamedTuple):
+class Taught(NamedTuple):
     """The lessons that count. All start with `[n]`, in time order."""
 
     times: Times
@@ -56,6 +56,7 @@ class Learner(NamedTuple):
     shortest: int  # the time that a baseline needs
     method: Method
     meaning: str
+    model: str  # differs for any other that would learn differently
 
     @property
     def end(self) -> int:
@@ -152,7 +153,7 @@ class Baselines(Normals):
         changed = {"phase": phase, "count": count, "peaks": peaks, **_with(normal, final)._asdict()}
         return changed, [*self._sampled(state, new), worst]
 
-    def _taught(self, block: Block, state: State) -> _Taught:
+    def _taught(self, block: Block, state: State) -> Taught:
         """The windows that lie wholly in a baseline which is still open."""
         lessons, times = self._lessons(block), block.times[:, None]
         oldest = times - (block.windows.shape[2] - 1) * self._period
@@ -160,9 +161,9 @@ class Baselines(Normals):
         within &= state["phase"][np.arange(len(self._from)), lessons.regime] != DONE
         within &= np.abs(lessons.features).max(axis=(2, 3)) < LARGEST
         tick, asset = within.nonzero()
-        return _Taught(block.times[tick], asset, *take(lessons, within))
+        return Taught(block.times[tick], asset, *take(lessons, within))
 
-    def _sampled(self, state: State, new: _Taught) -> list[Patch]:
+    def _sampled(self, state: State, new: Taught) -> list[Patch]:
         """Put the new windows in the slots that they win."""
         new = take(new, chosen(new.times, self._period, new.asset * state["phase"].shape[1] + new.regime))
         slots = new.asset, new.regime, slots_of(new.times, self._period)
@@ -170,7 +171,7 @@ class Baselines(Normals):
         where = tuple(axis[wins] for axis in slots)
         return [Patch(name, where, each[wins]) for name, each in new.healthy._asdict().items()]
 
-    def _peaks(self, normal: Normal, state: State, late: _Taught) -> tuple[Singles, Patch]:
+    def _peaks(self, normal: Normal, state: State, late: Taught) -> tuple[Singles, Patch]:
         """The largest residuals in each part of the second half, and the features that give those which are new."""
         parts = late.asset, late.regime, (late.times - self._middle[late.asset]) // self._part[late.asset]
         residuals = np.empty((len(late.times), *normal.limit.shape[2:]), np.float32)
@@ -184,17 +185,20 @@ class Baselines(Normals):
         row, summary, signal = np.argwhere(is_peak)[::-1].T  # so that the earliest of equals is written last
         return peaks, Patch("worst", (*(axis[row] for axis in parts), summary, signal), late.features[row, summary])
 
-    def _fit(self, place: Place, state: State, new: _Taught, before: int) -> Normal | None:
+    def _fit(self, place: Place, state: State, new: Taught, before: int) -> Normal | None:
         """To the sample as it was `before` a time. None if too little was heard."""
         new = take(new, (new.asset == place[0]) & (new.regime == place[1]) & (new.times < before))
         stored = Healthy(*(state[name][place] for name in Healthy._fields))
         both = join([take(stored, stored.times != EMPTY), new.healthy])
-        kept = chosen(both.times, self._period)
-        method, count = self.methods[place[0]], state["count"][place] + len(new.times)
-        fewest = min(2 * both.features.shape[2], KEPT // 3)
+        return self._fit_to(both, place[0], state["count"][place] + len(new.times))
+
+    def _fit_to(self, windows: Healthy, asset: int, count: int) -> Normal | None:
+        """`count` is how many have taught, of which these were kept."""
+        kept, method = chosen(windows.times, self._period), self.methods[asset]
+        fewest = min(2 * windows.features.shape[2], KEPT // 3)
         if count < method.fewest(0) or len(kept) < fewest:
             return None
-        sample = take(both, kept[np.argsort(both.times[kept])])
+        sample = take(windows, kept[np.argsort(windows.times[kept])])
         return fit_to_sound_part(sample, method, max(fewest, method.fewest(0) * len(kept) // count))[0].normal
 
 
