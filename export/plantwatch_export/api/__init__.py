@@ -81,6 +81,7 @@ def replay_frame(
     )
     scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
     columns, tally = Columns(playback.batches), Tally()
+    tally.events.add_stored(playback.stored_events())
     blocks = tally.watch(scoring.watch(playback) if scoring else playback)
     table = pa.Table.from_batches(map(columns.rows, blocks), columns.schema)
     summary = tally.summary(playback.notices)

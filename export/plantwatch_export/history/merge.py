@@ -36,8 +36,10 @@ def merge(pieces: list[Tag], blank: Tag) -> Tag:
             codes = [blank.labels.index(label) if blank.labels else np.nan for label in piece.labels]
             value = np.array([*codes, np.nan])[np.nan_to_num(value, nan=-1).astype(np.intp)]
         values.append(value)
-    if len(pieces) == 1 and values[0] is pieces[0].value:
-        return replace(pieces[0], unit=blank.unit, labels=blank.labels)
+    if len(pieces) == 1 and (values[0] is pieces[0].value or pieces[0].judged):
+        return replace(pieces[0], value=values[0], unit=blank.unit, labels=blank.labels)
+    if len(pieces) == 1 and pieces[0].reports:  # whose unit they keep
+        return pieces[0]
     if not pieces:
         return blank
     time, value = np.concatenate([piece.time for piece in pieces]), np.concatenate(values)

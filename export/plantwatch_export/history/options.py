@@ -12,7 +12,9 @@ import typer
 from plantwatch.values import settings
 from plantwatch_export.history.types import ReadOptions
 
-HistoryFiles = Annotated[list[Path], typer.Argument(help="CSV, xlsx or Parquet files, a folder or a pattern.")]
+HistoryFiles = Annotated[
+    list[Path], typer.Argument(help="CSV, xlsx or Parquet files, a folder or a pattern; or a daemon's state_dir.")
+]
 RunColumn = Annotated[str | None, typer.Option(help="The column that tells runs or assets apart.")]
 
 _HELP = {
@@ -28,6 +30,9 @@ _HELP = {
     "quality_column": 'The column of sample quality, or "none".',
     "good_quality": "An entry of the quality column that means good. May be repeated.",
     "spread_repeats": "Space rows that share a time evenly up to the next time.",
+    "asset": "Of a recording, read only this asset. May be repeated.",
+    "since": "Of a recording, read nothing earlier: a date or time, or how long before its end, such as 90d.",
+    "before": "Of a recording, read only what is earlier than this date or time.",
 }
 
 

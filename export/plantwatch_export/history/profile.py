@@ -7,7 +7,7 @@ import numpy as np
 
 from plantwatch.engine.intake import MIN_AGE
 from plantwatch.values.quality import Status
-from plantwatch.values.times import SECOND, format_time
+from plantwatch.values.times import NEVER, SECOND, format_time
 from plantwatch_export.history.types import History
 
 FLAT_SAMPLES = 30  # equal samples in a row that make a flat spell
@@ -85,6 +85,8 @@ def _profile(name: str, runs: Sequence[History], spans: list[tuple[int, int]]) -
     if len(steps := steps[steps > 0]):
         usual, long = np.quantile(steps, [0.5, 0.99], method="lower").tolist()
         result.interval_s, result.long_interval_s, max_age = usual / SECOND, long / SECOND, max(3 * usual, MIN_AGE)
+    if tags[0].judged:
+        max_age = NEVER
     covered = 0
     for tag, (start, end) in zip(tags, spans, strict=True):
         edges = np.concatenate([[start], tag.time, [end]])

@@ -17,7 +17,7 @@ from plantwatch_export.history.notices import condense
 from plantwatch_export.history.samples import table_tags
 from plantwatch_export.history.sources import expand, is_recording, series_name
 from plantwatch_export.history.times import check_zones
-from plantwatch_export.history.types import History, NoSamples, ReadOptions, Source, Table, Tag
+from plantwatch_export.history.types import History, Need, NoSamples, ReadOptions, Source, Table, Tag
 from plantwatch_export.terminal import counted
 
 
@@ -36,7 +36,9 @@ def read_history(source: Source, options: ReadOptions | None = None) -> History:
     return read_runs(source, None, options)[""]
 
 
-def read_runs(source: Source, run_column: str | None, options: ReadOptions | None = None) -> dict[str, History]:
+def read_runs(
+    source: Source, run_column: str | None, options: ReadOptions | None = None, need: Need | None = None
+) -> dict[str, History]:
     """Read separate recordings, told apart by a column, in the order in which they first appear.
 
     All runs have the same tags, labels and notices. Without a column there is one run, named "".
@@ -44,7 +46,7 @@ def read_runs(source: Source, run_column: str | None, options: ReadOptions | Non
     notices: list[str] = []
     sources = expand(source, notices)
     left_out: list[tuple[str, str]] = []
-    tables = _read(sources, run_column, options or ReadOptions(), left_out)
+    tables = _read(sources, run_column, options or ReadOptions(), need, left_out)
     check_zones(*_notices_by_files(tables))
     several = len(sources) > 1 or len(tables) > 1
     pieces: dict[str, dict[str, list[Tag]]] = defaultdict(lambda: defaultdict(list))
@@ -52,7 +54,7 @@ def read_runs(source: Source, run_column: str | None, options: ReadOptions | Non
     for table in tables:
         own = {name for _, name, _ in table.samples}
         called = {name: name if known.get(fold(name), name) in own else known[fold(name)] for name in own}
-        if several and len(own) == 1 and names.VALUE.fullmatch(min(own)):
+        if several and table.name and len(own) == 1 and names.VALUE.fullmatch(min(own)):
             called = dict.fromkeys(own, table.name)  # a column called just "Value" is named by its sheet or file
         for run, name, tag in table.samples:
             pieces[called[name]][run].append(tag)
@@ -72,11 +74,18 @@ def read_runs(source: Source, run_column: str | None, options: ReadOptions | Non
 
 
 def _read(
-    sources: list[Path | pd.DataFrame], run_column: str | None, options: ReadOptions, left_out: list[tuple[str, str]]
+    sources: list[Path | pd.DataFrame],
+    run_column: str | None,
+    options: ReadOptions,
+    need: Need | None,
+    left_out: list[tuple[str, str]],
 ) -> list[Found]:
     """A file or sheet that holds no samples at all is left out, unless all are like that."""
     found, empty = [], []
     tables = Tables(options)
+    recorded = any(isinstance(each, Path) and is_recording(each) for each in sources)
+    if (options.asset or options.since or options.before) and not recorded:
+        raise UserError("asset, since and before choose a part of a daemon's recording; leave them out for files")
     for source in with_progress(sources, "reading the history"):
         if isinstance(source, pd.DataFrame):
             with at("DataFrame"):
@@ -85,7 +94,7 @@ def _read(
         with at(source):
             try:
                 if is_recording(source):
-                    found.append(_recorded(source, run_column))
+                    found.append(_recorded(source, run_column, options, need))
                 else:
                     tables.add(source, series_name(source) if len(sources) > 1 else source.stem)
             except NoSamples as error:
@@ -114,14 +123,12 @@ def _sheet(table: Table) -> str:
     return f'sheet "{table.sheet}"' if table.sheet else ""
 
 
-def _recorded(folder: Path, run_column: str | None) -> Found:
-    from plantwatch_export.history.recording import read_recording, recorded_tags
+def _recorded(folder: Path, run_column: str | None, options: ReadOptions, need: Need | None) -> Found:
+    from plantwatch_export.history.recording import read_recording  # files need nothing of the daemon's state
 
-    if run_column and run_column != "none":  # whatever its name, each asset is a run
-        samples = [(asset, name, tag) for (asset, name), tag in recorded_tags(folder).items()]
-    else:
-        samples = [("", name, tag) for name, tag in read_recording(folder).tags.items()]
-    return Found("", folder.name, samples, [])
+    notices: list[str] = []
+    by_asset = run_column not in (None, "", "none")  # whatever its name, each asset is a run
+    return Found("", folder.name, read_recording(folder, by_asset, options, need, notices), notices)
 
 
 def _notices_by_files(tables: list[Found]) -> list[list[str]]:
@@ -132,9 +139,14 @@ def _notices_by_files(tables: list[Found]) -> list[list[str]]:
 
 
 def _repeats(runs: dict[str, History]) -> list[str]:
-    clocks = {id(tag.time): (name, tag.time) for run in runs.values() for name, tag in reversed(run.tags.items())}
+    clocks = {
+        id(tag.time): (name, tag.time)
+        for run in runs.values()
+        for name, tag in reversed(run.tags.items())
+        if not tag.judged
+    }
     repeats = [(name, time[1:][time[1:] == time[:-1]]) for name, time in clocks.values()]
-    name, times = max(repeats, key=lambda each: len(each[1]))
+    name, times = max(repeats, key=lambda each: len(each[1]), default=("", ()))
     if not len(times):
         return []
     first = pd.Timestamp(times[0])

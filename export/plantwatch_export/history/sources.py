@@ -9,6 +9,7 @@ import pandas as pd
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.table import WORKBOOKS
+from plantwatch_export.history.recorded.folders import instances
 from plantwatch_export.history.types import Source
 from plantwatch_export.terminal import counted, listed
 
@@ -23,7 +24,7 @@ _DATE = re.compile(
 
 def is_recording(path: Path) -> bool:
     """Whether a path is a daemon's state_dir."""
-    return not path.name.endswith(SUFFIXES) and (path / "journal").is_dir()
+    return not path.name.endswith(SUFFIXES) and bool(instances(path))
 
 
 def is_pattern(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """What a history is, and the options that settle how to read one."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +13,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from plantwatch.values.errors import UserError, suggest
+from plantwatch.engine.log import LabResult
+from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.values.errors import UserError, at, suggest
+from plantwatch.values.units import conversion
 from plantwatch_export.history.names import Names, match_name
 
 Source = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
@@ -40,6 +43,21 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     quality_column: str | None = None
     good_quality: list[str] | None = None  # the entries of a quality column that mean good
     spread_repeats: bool = False  # space rows that share a time evenly up to the next time
+    # Which part of a daemon's recording to read.
+    asset: list[str] | None = None
+    since: str | None = None  # a date or time, or how long before its end
+    before: str | None = None
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a model or config will look for. Only that much of a recording is read, and given these headings."""
+
+    headings: Callable[[str], Mapping[str, str]]  # of an asset's signals, by the signals' names
+    period: Callable[[str, str], int]  # of the ticks that read an asset's signal
+    required: Collection[str] = ()  # an asset that lacks one of these signals is left out
+    others: bool = False  # whether an asset's other signals are wanted too
+    with_stops: bool = False  # the reader has its own `run_when`, so a stopped machine's values need not be bad
 
 
 @dataclass(frozen=True)
@@ -51,9 +69,12 @@ class Tag:
     status: NDArray[np.uint8]  # [n] plantwatch.engine.log.Status
     unit: str | None = None  # as the file writes it
     labels: tuple[str, ...] = ()  # for a text column: each value is an index into these
+    # Only a recording has the next two.
+    judged: bool = False  # by a daemon: a sample holds until the next, and there is a bad one wherever none held
+    reports: tuple[LabResult, ...] = ()  # of a lab signal: its results as they came in, with corrections
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Tag":
-        return Tag(self.time[rows], self.value[rows], self.status[rows], self.unit, self.labels)
+        return Tag(self.time[rows], self.value[rows], self.status[rows], self.unit, self.labels, self.judged)
 
 
 @dataclass(frozen=True)
@@ -72,6 +93,19 @@ class History:
     def end(self) -> int:
         """The time of the last sample, UTC nanoseconds."""
         return max(int(tag.time[-1]) for tag in self.tags.values() if len(tag.time))
+
+    def lab_results(self, asset: str, name: str, signal: Signal) -> list[LabResult]:
+        """Those that a recording has for a signal, in the signal's unit. Other history has none."""
+        tag = self.find(for_asset(signal.column or name, asset)) or self.find(name)
+        if tag is None or not tag.reports:
+            return []
+        with at(name):
+            scale, offset = conversion(tag.unit, signal.unit)
+        values = (None if each.value is None else each.value * scale + offset for each in tag.reports)
+        return [
+            LabResult(asset, name, each.sample_time, each.reported_time, value)
+            for each, value in zip(tag.reports, values, strict=True)
+        ]
 
     def find(self, name: str) -> Tag | None:
         """The tag of that name, or else the only one that differs in letter case or by a unit in brackets."""

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
@@ -18,13 +18,18 @@ from plantwatch_export.history.names import RUN
 from plantwatch_export.history.notices import condense
 from plantwatch_export.history.options import RunColumn, with_read_options
 from plantwatch_export.history.profile import Profile, Spells, TagProfile, profile
+from plantwatch_export.history.sources import is_recording
 from plantwatch_export.inspect.starter_recipe import starter_recipe
 from plantwatch_export.terminal import about, counted, listed, print_json, table
+
+MOST_ASSETS = 50  # of a recording
 
 
 @with_read_options
 def inspect_command(
-    history: Annotated[list[Path], typer.Argument(help="History files, a folder or a pattern; or a bundle.")],
+    history: Annotated[
+        list[Path], typer.Argument(help="History files, a folder or a pattern; a state_dir; or a bundle.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Write a starter recipe to this new file.")] = None,
     task: Annotated[str | None, typer.Option(help="health, classify, forecast, soft_sensor or regimes.")] = None,
@@ -48,13 +53,18 @@ def inspect_command(
     if config is not None:
         raise UserError("--config is for a bundle: train one first, then inspect its .onnx file")
     with progress_bar("reading the history"):
-        runs, run_column = _read(history, run_column, options)
+        reach, reading, notices = None, options, []
+        if len(history) == 1 and is_recording(history[0]):
+            reach, reading, notices, alike = _look_at_recording(history[0], options)
+            run_column = run_column or ("asset" if recipe and alike else None)  # so inputs are named as in the config
+        runs, run_column = _read(history, run_column, reading)
+        runs[0].notices.extend(notices)
         show_progress(None, "summing up the tags")
         found = profile(runs, run_column)
     if as_json:
-        print_json(found)
+        print_json(asdict(found) | {"recording": reach} if reach else found)
     else:
-        print(describe(found))
+        print(f"{reach}\n\n" * bool(reach) + describe(found))
     if recipe is not None:
         with progress_bar("writing the recipe"):
             text = starter_recipe(runs, found, history, recipe.parent, options, task, target)
@@ -72,6 +82,22 @@ def _inspect_bundle(model: Path, as_json: bool, config: Path | None) -> None:
     if config is not None:
         text = loaded.starter_config(config.parent)
         _write(config, text, f"Put in your addresses, then run: plantwatch check {config} --connect")
+
+
+def _look_at_recording(state_dir: Path, options: ReadOptions) -> tuple[object, ReadOptions, list[str], bool]:
+    """Its reach, how to read no more assets than can be shown, a notice of that, and whether its assets are alike."""
+    from plantwatch_export.history.recorded.contents import Contents  # files need nothing of the daemon's state
+    from plantwatch_export.inspect.reach import find_reach
+
+    with at(state_dir):
+        contents = Contents(state_dir)
+    reach, notices = find_reach(contents, options.asset or ()), []
+    assets = options.asset or list(contents.signals)
+    alike = len({frozenset(contents.signals.get(asset, ())) for asset in assets}) == 1
+    if not options.asset and len(assets) > MOST_ASSETS:
+        notices.append(f"these are the first {MOST_ASSETS} of {len(assets):,} assets; choose others with --asset")
+        options = replace(options, asset=assets[:MOST_ASSETS])
+    return reach, options, notices, alike
 
 
 def _read(history: list[Path], run_column: str | None, options: ReadOptions) -> tuple[list[History], str | None]:

@@ -39,11 +39,15 @@ class LabReader:
         task = tasks(Monitor(model=model), {})
         signals = defaultdict(Signal, convert(tasks.bundle(model).manifest.wiring, Feeds).signals)
         if self.path is None:
-            return [
-                result
-                for (asset, run), each in product(runs.items(), task.lab_signals)
-                for result in self._from_column(Binding(asset, each.name, signals[each.name]), run)
-            ]
+            results = []
+            for (asset, run), each in product(runs.items(), [*task.inputs, *task.lab_signals]):
+                signal = signals[each.name]
+                recorded = run.lab_results(asset, each.name, signal)
+                if recorded or each not in task.lab_signals:
+                    results += recorded
+                else:
+                    results += self._from_column(Binding(asset, each.name, signal), run)
+            return results
         first, wanted = next(iter(runs.values())), list(task.lab_signals)
         for each in task.inputs:
             signal = signals[each.name]
@@ -66,9 +70,14 @@ class LabReader:
         """`runs` is by asset, or holds one history for all under the empty name."""
         files: list[LabFile] = []
         from_labs: list[Binding] = []
+        results: list[LabResult] = []
         for name, (_, bindings) in bindings_by_source(plan).items():
             if isinstance(source := setup.config.sources[name], LabSettings):
                 from_labs += bindings
+                own = (each for each in bindings if each.asset in runs and self.path is None)
+                if recorded := [result for each in own for result in runs[each.asset].lab_results(*each)]:
+                    results += recorded  # the daemon has stored those of the source's file too
+                    continue
                 if source.day_first is None:
                     source = replace(source, day_first=self.options.day_first)
                 files.append(source.read_history(bindings, self.path, self._zone, self.delay))
@@ -77,7 +86,7 @@ class LabReader:
                 note(self.notices, *files[-1].notices)
         if self.path is not None and not files:
             raise UserError(f'{setup.path}: has no signal from a source of kind = "lab"; add one, or leave out --lab')
-        results = [result for file in files for result in file.results]
+        results += [result for file in files for result in file.results]
         filed = {(each.asset, each.signal) for each in results}
         taps = ((tap, wiring.batch.common) for wiring in plan.circuit.wirings for tap in wiring.lab_taps)
         corrects = {tap.channel for tap, task in taps if tap.name in task.lab_targets}

@@ -7,7 +7,7 @@ import typer
 
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.times import NEVER, Duration
-from plantwatch_export.recipes.recipe import parse_moment
+from plantwatch_export.history.moments import parse_moment
 
 LabPath = Annotated[Path | None, typer.Option(help="Lab results: sample_time, reported_time, a column per analysis.")]
 LabDelay = Annotated[str | None, typer.Option(help="How long results take, like 4h, for a file without reported_time.")]

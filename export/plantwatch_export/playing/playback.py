@@ -14,23 +14,26 @@ from plantwatch.config.assets import Assets, check_name
 from plantwatch.config.plan import Plan, make_plan
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.align import Rows
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.job import Job
 from plantwatch.engine.results import Results
-from plantwatch.engine.settings import Signal
+from plantwatch.engine.settings import Monitor, Signal
 from plantwatch.engine.task import Batch
 from plantwatch.runtime.setup import Setup
-from plantwatch.state.granted import read_granted
-from plantwatch.values.errors import UserError, at
+from plantwatch.values.errors import UserError
 from plantwatch.values.progress import show_progress
+from plantwatch.values.settings import convert
 from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
 from plantwatch_export.history.sources import is_recording
-from plantwatch_export.playing.aligned import ONLY_RUN, TRAITS, bare_block
+from plantwatch_export.history.types import Need
+from plantwatch_export.playing.aligned import ONLY_RUN, TRAITS, Feeds, bare_block
 from plantwatch_export.playing.labs import LabReader
+from plantwatch_export.playing.needs import need_of_config, need_of_model
 from plantwatch_export.playing.options import parse_span
 from plantwatch_export.playing.player import Player, find_tags, span_of
-from plantwatch_export.playing.recording import play_recording
+from plantwatch_export.playing.recording import Recorded
 from plantwatch_export.playing.runs import Run, Together, companies, separate_runs
 from plantwatch_export.terminal import counted, note
 
@@ -58,26 +61,36 @@ class Playback:
         self.options, self._lab_delay = options, lab_delay
         self._runs: list[Run] = []
         self._blocks: dict[str, tuple[Assets, str]] = {}  # by asset: the table that it is in, and its key in the file
-        self._recording: Path | None = None
+        self._recording: Recorded | None = None
         if isinstance(target, Path) and target.suffix.lower() != ".onnx":
             target = Setup.load(target)
         if isinstance(target, Setup) and options.timezone is None and target.config.timezone is not None:
             self.options = replace(options, timezone=target.config.timezone.key)
         self._span = parse_span(*between, self.options.timezone)
-        if (folder := _folder(history)) and isinstance(target, Setup) and not (run_column or lab is not None):
-            self._plan = target.plan(read_granted(folder))
-            self._recording = folder
-            return
+        if folder := _folder(history):
+            if isinstance(target, Setup) and not (run_column or lab is not None):
+                recorded = Recorded(target, folder, self.options, self._span)
+                if not recorded.needs_rows:
+                    self._recording, self._plan, self._span = recorded, recorded.plan, recorded.span
+                    note(self.notices, *recorded.notices)
+                    return
+            run_column = "asset"
         with as_file(lab) as lab_file:
             if isinstance(target, Setup):
                 self._read_for_config(target, history, run_column, lab_file)
             else:
-                self._read_for_model(target, history, "asset" if folder else run_column, lab_file)
+                self._read_for_model(target, history, run_column, lab_file)
 
     @cached_property
     def batches(self) -> list[Batch]:
         """Those of its results. Each run has its own."""
-        return self._plan.batches if self._recording else [batch for each in self._parts for batch in each.batches]
+        if self._recording:
+            return self._recording.batches
+        return [batch for each in self._parts for batch in each.batches]
+
+    def stored_events(self) -> list[Event]:
+        """Those of a recording that no result tells of."""
+        return self._recording.events() if self._recording else []
 
     def players(self, until: int = NEVER) -> Iterator[Player]:
         """For the state that their engines end in. Runs of the same ticks have one player."""
@@ -92,7 +105,7 @@ class Playback:
     def __iter__(self) -> Iterator[Results]:
         """Blocks of results, in time order for each asset and monitor."""
         first, last = self._span
-        played = self._recorded(self._plan, self._recording) if self._recording else self._played(last)
+        played = self._recording or self._played(last)
         given = False
         for job, results in played:
             if results.times[0] < first or results.times[-1] > last:
@@ -137,17 +150,11 @@ class Playback:
         starts, ends = zip(*(span_of(run.tags, run.labs) for run in self._runs), strict=True)
         return f"; the history runs from {format_time(min(starts))} to {format_time(max(ends))}"
 
-    @staticmethod
-    def _recorded(plan: Plan, folder: Path) -> Iterator[tuple[Job, Results]]:
-        show_progress(None, "playing the recording")
-        with at(folder):
-            yield from play_recording(plan, folder)
-
-    def _read(self, history: Histories, run_column: str | None) -> dict[str, History]:
+    def _read(self, history: Histories, run_column: str | None, need: Need) -> dict[str, History]:
         if isinstance(history, Mapping):
             runs = {str(run): read_history(source, self.options) for run, source in history.items()}
         else:
-            runs = read_runs(history, run_column, self.options)
+            runs = read_runs(history, run_column, self.options, need)
         for notices in {id(run.notices): run.notices for run in runs.values()}.values():  # those of one file share them
             note(self.notices, *notices)
         return runs
@@ -157,8 +164,11 @@ class Playback:
 
     def _read_for_model(self, model: Path, history: Histories, run_column: str | None, lab: Path | None) -> None:
         tasks = Tasks()
-        tasks.bundle(model)  # a wrong model is reported before a long read
-        runs = {run or ONLY_RUN: each for run, each in self._read(history, run_column).items()}
+        task = tasks(Monitor(model=model), {})  # a wrong model is reported before a long read
+        feeds = convert(tasks.bundle(model).manifest.wiring, Feeds, key=f"{model}: wiring")
+        inputs, lab_signals = ([each.name for each in some] for some in (task.inputs, task.lab_signals))
+        need = need_of_model(feeds, task.period, inputs, lab_signals)
+        runs = {run or ONLY_RUN: each for run, each in self._read(history, run_column, need).items()}
         runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
         labs = self._lab_reader(lab).for_model(model, tasks, runs)
         names = {each.signal for each in labs}
@@ -170,7 +180,7 @@ class Playback:
 
     def _read_for_config(self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None) -> None:
         self._plan = plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
-        runs = self._read(history, run_column)
+        runs = self._read(history, run_column, need_of_config(plan))
         if list(runs) == [""]:
             labs = self._lab_reader(lab).for_config(setup, plan, runs)
             tasks = [batch.common for batch in plan.batches]

@@ -17,6 +17,7 @@ from plantwatch.engine.log import LabResult, Samples
 from plantwatch.engine.quality import BAD
 from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.engine.wiring import Circuit
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.times import NEVER, format_duration, format_time
 from plantwatch.values.units import GAUGE_OR_NOT, conversion, convertible
@@ -51,7 +52,7 @@ class Player:
         _check_span(self.start, self.end, self._period, max(times, key=len))
         self._lateness = max(batch.lateness for batch in plan.batches)
         tick_before = (self.start - 1) // self._period * self._period  # the same for all runs that play together
-        self.engine = Engine(plan.circuit, tick_before, span=(self.start, self.end))
+        self.engine = Engine(_trusting(plan.circuit, self._tags), tick_before, span=(self.start, self.end))
         self.engine.feed_labs(labs)
 
     def __iter__(self) -> Iterator[tuple[Job, Results]]:
@@ -98,6 +99,15 @@ def find_tags(
             tag = find_tag(own, asset, name, signal, asset in alone or own is not history)
             tags[asset, name] = in_own_unit(tag, name, signal, notices)
     return tags
+
+
+def _trusting(circuit: Circuit, tags: Mapping[int, Tag]) -> Circuit:
+    """What a daemon has judged is not judged again by rules that depend on how far apart the samples are."""
+    judged = np.zeros(len(circuit.keys), bool)
+    judged[[channel for channel, tag in tags.items() if tag.judged]] = True
+    rules = circuit.rules
+    max_age, max_step = np.where(judged, NEVER, rules.max_age), np.where(judged, np.inf, rules.max_step)
+    return replace(circuit, rules=rules._replace(max_age=max_age, max_step=max_step))
 
 
 def span_of(tags: Tags, labs: Sequence[LabResult]) -> tuple[int, int]:

@@ -1,19 +1,108 @@
-"""A daemon's recording, played again."""
+"""A daemon's recording, played again as it arrived."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
+import msgspec
+
 from plantwatch.config.plan import Plan
+from plantwatch.engine.events.event import Event
 from plantwatch.engine.job import Job
 from plantwatch.engine.results import Results
+from plantwatch.runtime.setup import Setup
+from plantwatch.state.granted import read_granted
+from plantwatch.state.journal import journal_files
+from plantwatch.state.past.event_store import Filter
 from plantwatch.state.recover import redo, restore
-from plantwatch_export.history.recording import recorded_files
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.progress import with_progress
+from plantwatch.values.times import NEVER, format_time
+from plantwatch_export.history import ReadOptions
+from plantwatch_export.history.recorded.contents import Contents, SampleFile, select
+from plantwatch_export.history.recorded.samples import read_file
+from plantwatch_export.history.recording import check_assets, chosen_span
+
+
+class Recorded:
+    """With the config that ran, its results are those that the daemon published."""
+
+    def __init__(self, setup: Setup, state_dir: Path, options: ReadOptions, span: tuple[int, int]) -> None:
+        """`span` holds the first and last times that are asked for."""
+        self._setup, self._plans = setup, dict[object, Plan]()
+        with at(state_dir):
+            self._contents = contents = Contents(state_dir)
+            check_assets(options.asset, contents.signals if options.asset else {})
+            since, before = chosen_span(contents, options)
+        self._assets = frozenset(options.asset or (asset for block in setup.blocks for asset in block.names))
+        self.span = first, last = max(span[0], since), min(span[1], before - 1)
+        self.notices = list(contents.notices)
+
+        start = min((each.head.now for each in contents.samples), default=NEVER)
+        self.needs_rows = not contents.samples or (-NEVER < first < start and contents.rows_reach_further)
+        if first == -NEVER and contents.rows_reach_further:
+            self.notices.append(
+                f"the recording's samples begin at {format_time(start)}; with an earlier --from, its rows are played"
+            )
+        self.plan = self._plan_of(self._assets, contents.folders[0])
+        # A tick closes after its time, so a later file may still give it.
+        last += max((batch.lateness for batch in self.plan.batches), default=0)
+        files = [each for each in contents.samples if each.end >= since and each.head.now <= last]
+        self._files = [(each, plan) for each in files if (plan := self._plan_for(each))]
+        self.batches = [batch for plan in dict.fromkeys(plan for _, plan in self._files) for batch in plan.batches]
+        if not (self.batches or self.needs_rows or self.span != (-NEVER, NEVER)):
+            raise UserError(f"{state_dir}: the recording has none of the assets of {setup.path}")
+
+    def __iter__(self) -> Iterator[tuple[Job, Results]]:
+        for plan, files in groupby(with_progress(self._files, "playing the recording"), lambda each: each[1]):
+            yield from play_files(plan, (file.path for file, _ in files))
+
+    def events(self) -> list[Event]:
+        """Outages of links and changes of model. No sample tells of them, so they are those that the daemon stored."""
+        found = []
+        monitors = {None, *(batch.name for batch in self.batches)}
+        for folder, files in groupby((file for file, _ in self._files), lambda each: each.path.parents[1]):
+            start = max(next(files).head.now, self.span[0])
+            where, values = Filter(kinds=["link", "model"], start=start, end=self.span[1]).sql()
+            rows = select(folder / "past" / "events.sqlite", f"SELECT data FROM event WHERE {where}", *values)
+            for event in (msgspec.msgpack.decode(data, type=Event) for (data,) in rows):
+                assets = [event.asset] if event.asset else event.assets
+                if event.monitor in monitors and not (assets and self._assets.isdisjoint(assets)):
+                    found.append(event)
+        return found
+
+    def _plan_for(self, file: SampleFile) -> Plan | None:
+        """A shard has only some of the config's assets, and after a `reshard` others."""
+        folder = file.path.parents[1]
+        key = folder, bytes(file.head.identities)
+        if key not in self._plans:
+            own = {asset for assets, _ in file.head.blocks for asset in assets}
+            sharded = len(self._contents.folders) > 1 or folder.match("shard-*")
+            if self._assets.isdisjoint(own):
+                return None
+            self._plans[key] = self._plan_of(self._assets & own if sharded else self._assets, folder)
+        return self._plans[key]
+
+    def _plan_of(self, assets: frozenset[str], folder: Path) -> Plan:
+        granted = read_granted(folder)
+        if (key := (assets, *granted.items())) not in self._plans:
+            blocks = [
+                msgspec.structs.replace(block, names=[each for each in block.names if each in assets])
+                for block in self._setup.blocks
+            ]
+            self._plans[key] = replace(self._setup, blocks=blocks).plan(granted)
+        return self._plans[key]
 
 
 def play_recording(plan: Plan, state_dir: Path) -> Iterator[tuple[Job, Results]]:
-    """With the config that ran, these are the results that it published."""
+    """All of one daemon's samples."""
+    return play_files(plan, journal_files(state_dir))
+
+
+def play_files(plan: Plan, paths: Iterable[Path]) -> Iterator[tuple[Job, Results]]:
     engine = None
-    for checkpoint, steps in recorded_files(state_dir):
+    for checkpoint, steps in filter(None, map(read_file, paths)):
         if engine is None or not checkpoint.continues or checkpoint.now != engine.now:
             engine = restore(plan, checkpoint)
         yield from redo(engine, checkpoint, steps)

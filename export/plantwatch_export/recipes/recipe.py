@@ -1,6 +1,5 @@
 """A recipe: the keys that every task shares. Each learner adds its own in a subclass."""
 
-from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,9 +10,10 @@ from plantwatch.engine.settings import Monitor, RunWhen, Signal
 from plantwatch.values import settings
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.settings import Settings
-from plantwatch.values.times import Duration, Period, from_datetime
+from plantwatch.values.times import Duration, Period
 from plantwatch.values.zones import named_zone
 from plantwatch_export.history import ReadOptions
+from plantwatch_export.history.moments import Moment, parse_moment
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -21,7 +21,6 @@ Window = Annotated[int, Meta(ge=1, le=100_000)]
 Folds = Annotated[int, Meta(ge=1, le=20)]
 LearningRate = Annotated[float, Meta(gt=0, le=10)]
 WeightDecay = Annotated[float, Meta(ge=0)]
-Moment = Any  # a TOML date or date-time, or the same in quotes; see `Recipe.time`
 
 
 class Split(Settings, frozen=True, kw_only=True):
@@ -157,16 +156,3 @@ class Recipe(ReadOptions, Settings, frozen=True, kw_only=True):
     def time(self, moment: Moment, *, whole_day: bool = False) -> int | None:
         """UTC nanoseconds of a date or time in the recipe. With `whole_day`, a bare date means its end."""
         return None if moment is None else parse_moment(moment, self.timezone, whole_day=whole_day)
-
-
-def parse_moment(moment: Moment, timezone: str | None, *, whole_day: bool = False) -> int:
-    """UTC nanoseconds of a date or time that a user wrote. With `whole_day`, a bare date means its end."""
-    try:
-        parsed = datetime.fromisoformat(str(moment))
-        if not 1700 < parsed.year < 2200:
-            raise UserError(f'"{moment}" is out of range; for an open end, leave it out')
-    except ValueError:
-        raise UserError(f'"{moment}" is not a date; write it like 2026-03-01 or 2026-03-01T08:00:00') from None
-    if whole_day and len(str(moment)) <= len(date.max.isoformat()):
-        parsed += timedelta(days=1)
-    return from_datetime(parsed if parsed.tzinfo else parsed.replace(tzinfo=named_zone(timezone or "UTC")))

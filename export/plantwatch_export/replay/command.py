@@ -50,6 +50,7 @@ def replay_command(
         )
         scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
         tally = Tally(with_excerpts=html is not None)
+        tally.events.add_stored(playback.stored_events())
         blocks = tally.watch(scoring.watch(playback) if scoring else playback)
         if out and write:
             try:

@@ -1,6 +1,7 @@
 """The events of a replay, found as the daemon finds them."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from plantwatch.engine.events.book import Book
 from plantwatch.engine.events.event import Event
@@ -28,6 +29,10 @@ class Events:
         if self._room.total() or results.batch in self._cutters:
             self._cut(results, [event for event in changes if event.id not in self._found])
         self._found |= {event.id: event for event in changes}
+
+    def add_stored(self, events: Iterable[Event]) -> None:
+        """Those that no result tells of."""
+        self._found |= {event.id: event for event in events}
 
     def newest_first(self) -> list[Event]:
         return sorted(self._found.values(), key=lambda event: (event.start, event.id), reverse=True)

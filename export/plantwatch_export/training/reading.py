@@ -13,10 +13,11 @@ from plantwatch.config.tasks import Tasks
 from plantwatch.engine.settings import Signal, for_asset
 from plantwatch.values.errors import UserError, at
 from plantwatch_export.fitting.dataset import Dataset
-from plantwatch_export.fitting.labs import read_lab
+from plantwatch_export.fitting.labs import read_lab, recorded_in
 from plantwatch_export.history import History, Source, read_runs
 from plantwatch_export.learners.base import Reader
 from plantwatch_export.playing.aligned import LAB, ONLY_RUN, Feeds, align
+from plantwatch_export.playing.needs import need_of_model
 from plantwatch_export.playing.playback import Histories, asset_names
 from plantwatch_export.recipes.recipe import Recipe
 from plantwatch_export.training.ancestry import Ancestry
@@ -27,7 +28,7 @@ MOST_VALUES = 10**9  # ticks x signals; training takes about 40 bytes for each
 def read_dataset(
     learner: Reader[Any], history: Histories | None, frames: Mapping[str, pd.DataFrame], ancestry: Ancestry
 ) -> Dataset:
-    runs = {name: run for some in _read_runs(learner.recipe, history) for name, run in some.items()}
+    runs = {name: run for some in _read_runs(learner, history) for name, run in some.items()}
     runs = ancestry.as_before(runs, alone=len(runs) == 1)
     return _align(learner, runs, _choose_inputs(learner, runs), frames, ancestry)
 
@@ -39,7 +40,7 @@ def read_machines(
     inputs: tuple[str, ...] = ()
     units: dict[str, set[str | None]] = defaultdict(set)
     named = isinstance(learner.recipe.history if history is None else history, Mapping)
-    for found in _read_runs(learner.recipe, history):
+    for found in _read_runs(learner, history):
         runs = ancestry.as_before(found, alone=len(found) == 1 and not named)
         found.clear()  # so that each run is freed once it is learnt
         inputs = inputs or _choose_inputs(learner, runs)
@@ -67,12 +68,11 @@ def _align(
             f"{ticks:,} ticks of {len(names)} signals are over the limit of {MOST_VALUES:,} values; "
             "lengthen `period`, or look for a wrong date with `plantwatch inspect`"
         )
-    feeds = Feeds(signals=recipe.signals, monitors=recipe.monitors, run_when=recipe.run_when)
+    feeds = _feeds(recipe)
     said = [notice for run in runs.values() for notice in run.notices]
     by_hand = [name for name, signal in recipe.signals.items() if signal.source == LAB]
-    labs = read_lab(
-        recipe, frames, list(runs), [name for name in by_hand if name not in learner.target_columns()], said
-    )
+    by_hand += [name for name in names if name not in by_hand and recorded_in(recipe, runs, name)]
+    labs = read_lab(recipe, frames, runs, [name for name in by_hand if name not in learner.target_columns()], said)
     tasks, aligned = Tasks(), []
     for name, run in runs.items():
         with at(f'run "{name}"') if len(runs) > 1 else nullcontext():
@@ -84,13 +84,20 @@ def _align(
     return ancestry.screen(data, labs)
 
 
+def _feeds(recipe: Recipe) -> Feeds:
+    return Feeds(signals=recipe.signals, monitors=recipe.monitors, run_when=recipe.run_when)
+
+
 def _check_units(name: str, found: set[str | None]) -> None:
     if len(units := sorted(filter(None, found))) > 1:
         raise UserError(f'"{name}" is in {units[0]} in one run and {units[1]} in another; export it in one unit')
 
 
-def _read_runs(recipe: Recipe, history: Histories | None) -> Iterator[dict[str, History]]:
+def _read_runs(learner: Reader[Any], history: Histories | None) -> Iterator[dict[str, History]]:
     """The runs of each entry of the history."""
+    recipe = learner.recipe
+    inputs = [*recipe.inputs, *learner.needed_inputs(), *learner.extra_signals()] if recipe.inputs else []
+    need = need_of_model(_feeds(recipe), recipe.period, inputs, learner.target_columns())
 
     def files(names: str | list[str]) -> Source:
         listed = [names] if isinstance(names, str) else names
@@ -103,7 +110,7 @@ def _read_runs(recipe: Recipe, history: Histories | None) -> Iterator[dict[str, 
         history = {name: files(each) for name, each in named.items()} if isinstance(named, dict) else files(named)
     sources = history if isinstance(history, Mapping) else {"": history}
     for machine, source in sources.items():
-        runs = read_runs(source, recipe.run_column, recipe)
+        runs = read_runs(source, recipe.run_column, recipe, need)
         names = [" ".join(filter(None, [machine, run])) or ONLY_RUN for run in runs]
         yield dict(zip(asset_names(names), runs.values(), strict=True))  # as replay names them
 

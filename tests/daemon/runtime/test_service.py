@@ -18,7 +18,7 @@ import pytest
 from plantwatch.runtime.logs import _Limit
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.times import HOUR, MILLISECOND
-from plantwatch_export.history.recording import read_recording
+from plantwatch_export.history import read_history
 from plantwatch_export.playing.recording import play_recording
 from tests.support import free_port, need, plantwatch, wait_for
 from tests.support.daemon import Daemon, rigged, step_clock
@@ -137,7 +137,7 @@ def test_a_recording_replays_to_the_live_results(tmp_path, broker):
     live = set(heard.payloads())  # the first come before the sink is up, and so as backfill too
     assert live <= set(replayed)
     assert len(live) >= len(replayed) - skipped
-    assert (read_recording(tmp_path / "state").tags["x.a"].value > 4).sum() > 10
+    assert (read_history(tmp_path / "state").tags["x.a"].value > 4).sum() > 10
 
 
 def test_after_a_kill_the_window_is_back_and_the_outage_is_a_gap(tmp_path, broker):

@@ -10,7 +10,7 @@ from plantwatch.engine.log import LabResult
 from plantwatch.engine.settings import for_asset
 from plantwatch.values.errors import UserError, suggest
 from plantwatch_export.fitting.dataset import Dataset
-from plantwatch_export.fitting.labs import read_lab
+from plantwatch_export.fitting.labs import read_lab, recorded_in
 from plantwatch_export.learners.soft_sensor.recipe import SoftSensorRecipe
 from plantwatch_export.playing.player import in_own_unit, measured
 
@@ -31,7 +31,9 @@ def read_samples(recipe: SoftSensorRecipe, data: Dataset) -> Samples:
     from_file = recipe.lab is not None or "lab" in data.frames
     if recipe.target_signal.source != "lab" and any(each.source == "lab" for each in recipe.signals.values()):
         from_file &= data.histories[0].find(recipe.target_signal.column or recipe.target) is None  # it is for inputs
-    results = read_lab(recipe, data.frames, data.runs, [recipe.target], data.notices) if from_file else {}
+    runs = dict(zip(data.runs, data.histories, strict=True))
+    from_file |= recorded_in(recipe, runs, recipe.target)
+    results = read_lab(recipe, data.frames, runs, [recipe.target], data.notices) if from_file else {}
     for index, (run, span) in enumerate(zip(data.runs, data.spans, strict=True)):
         if from_file:
             final = sorted({each.sample_time: each for each in results[run]}.items())

@@ -1,0 +1,1 @@
+"""A daemon's recording: its samples, rows and lab results."""

@@ -1,0 +1,137 @@
+"""A recording's samples, judged again by the daemon's intake with the rules that it had."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from plantwatch.config.assets import Assets
+from plantwatch.config.plan import make_plan
+from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.intake import Changes, Intake, Rules
+from plantwatch.engine.log import join, pieces, take
+from plantwatch.engine.quality import BAD, Reason, quality_of, reason_of
+from plantwatch.engine.settings import Signal
+from plantwatch.engine.snapshot import Snapshot, Table
+from plantwatch.state import frames
+from plantwatch.state.frames import Checkpoint, Step
+from plantwatch.values.errors import UserError, at
+from plantwatch.values.quality import Status
+from plantwatch.values.times import DAY, NEVER, MaxAge
+from plantwatch_export.history.recorded.contents import Key, SampleFile
+from plantwatch_export.history.recorded.pieces import Piece, make_tag
+
+_OLDEST = 366 * DAY  # a sample that arrives later than this is from a clock that was never set
+_MONITOR, _UNIT = 5, 7  # places in `Signal.identity`
+
+
+def read_file(path: Path) -> tuple[Checkpoint, list[Step]] | None:
+    """None if a running daemon has pruned it."""
+    with at(path):
+        try:
+            with path.open("rb") as file:
+                checkpoint, steps = frames.read(file)
+                return checkpoint, list(steps)
+        except FileNotFoundError:
+            return None
+        except (frames.Damaged, msgspec.DecodeError):
+            raise UserError("is damaged; move it out of the folder to use the rest") from None
+
+
+def read_samples(files: Iterable[SampleFile], keys: Collection[Key]) -> Iterator[tuple[Key, Piece]]:
+    """A piece for each signal and each stretch of files without a break."""
+    stretch: _Stretch | None = None
+    for file in files:
+        if found := read_file(file.path):
+            if stretch and not stretch.goes_on_in(found[0], file.path):
+                yield from stretch.pieces()
+                stretch = None
+            stretch = stretch or _Stretch(found[0], file.path, keys)
+            stretch.add(found[1])
+    if stretch:
+        yield from stretch.pieces()
+
+
+class _Stretch:
+    def __init__(self, first: Checkpoint, path: Path, keys: Collection[Key]) -> None:
+        self._folder, self._identities, self._rules = path.parent, bytes(first.identities), first.rules
+        self._start = self._end = first.now
+        self._keys, self._units, channels, rules = _choose(first, keys)
+        self._place = np.full(len(first.keys), -1)
+        self._place[channels] = np.arange(len(channels))
+        self._intake = Intake(rules, first.now, lambda kind, channels: None)
+        for found in Snapshot([Table(*each) for each in first.tables if each[0] == "intake"]).find(
+            "intake", first.keys[channels]
+        ):
+            self._intake.load(*found)
+        self._changes = [self._intake.current(np.arange(len(channels)), first.now)]
+
+    def goes_on_in(self, checkpoint: Checkpoint, path: Path) -> bool:
+        same = bytes(checkpoint.identities) == self._identities and _bytes(checkpoint.rules) == _bytes(self._rules)
+        return same and checkpoint.continues and checkpoint.now == self._end and path.parent == self._folder
+
+    def add(self, steps: Sequence[Step]) -> None:
+        self._end = max([self._end, *(step.now for step in steps)])
+        if self._keys and (parts := [part for step in steps if (part := step.samples)]):
+            samples = join(parts)
+            samples = samples._replace(channel=self._place[samples.channel])
+            samples = take(samples, samples.channel >= 0)
+            for some in pieces(len(samples.channel)):
+                self._changes += self._intake.accept(take(samples, some))
+
+    def pieces(self) -> Iterator[tuple[Key, Piece]]:
+        # A value that is sent only when it changes is known to hold until the end.
+        last = self._intake.current(np.arange(len(self._keys)), self._end)
+        if self._rules:
+            self._changes.append(take(last, (last.expires >= NEVER) & (last.verdict < BAD) & (last.at < self._end)))
+        changes, self._changes = join(self._changes), []
+        order = np.argsort(changes.channel, kind="stable")
+        edges = np.searchsorted(changes.channel, np.arange(len(self._keys) + 1), sorter=order)
+        for place, (key, unit) in enumerate(zip(self._keys, self._units, strict=True)):
+            piece = self._piece(take(changes, order[edges[place] : edges[place + 1]]), unit)
+            yield key, piece
+
+    def _piece(self, changes: Changes, unit: str | None) -> Piece:
+        # A link event has no time of its own, and a session's first value may be dated long ago.
+        dated = changes.timed & (changes.at >= changes.arrival - _OLDEST)
+        time = np.where(dated, changes.at, np.maximum(changes.at, changes.arrival))
+        silent = np.isin(reason_of(changes.verdict), [Reason.LINK_DOWN, Reason.WARMING_UP])
+        time = np.where(silent, time, np.maximum.accumulate(np.where(silent, -NEVER, time)))
+        order = np.argsort(time, kind="stable")
+        changes, time = take(changes, order), time[order]
+
+        status = np.where(changes.expires < time, Status.BAD, quality_of(changes.verdict))
+        end = max(self._end, time.item(-1)) + 1
+        lapses = np.flatnonzero((status < Status.BAD) & (changes.expires < np.append(time[1:], end) - 1))
+        time = np.insert(time, lapses + 1, changes.expires[lapses] + 1)
+        value = np.insert(changes.value, lapses + 1, np.nan)
+        tag = make_tag(time, value, np.insert(status, lapses + 1, Status.BAD), unit)
+        return Piece(replace(tag, judged=bool(self._rules)), np.array([[min(self._start, time[0]), end]]))
+
+
+def _choose(checkpoint: Checkpoint, wanted: Collection[Key]) -> tuple[list[Key], list[str | None], Indexes, Rules]:
+    """The wanted signals that it has, with their units, channels and rules."""
+    keys, units, channels, kinds = [], [], [], []
+    assumed = next((table[3]["unit"] for table in checkpoint.tables if table[0] == "provenance"), None)
+    channel = kind = 0
+    for assets, signals in checkpoint.blocks:
+        for asset in assets:
+            for place, (name, identity) in enumerate(signals):
+                if (asset, name) in wanted and not identity.split("\x1f")[_MONITOR]:  # a result is in the rows alone
+                    keys.append((asset, name))
+                    unit = identity.split("\x1f")[_UNIT] or (assumed is not None and assumed[channel + place].decode())
+                    units.append(unit or None)
+                    channels.append(channel + place)
+                    kinds.append(kind + place)
+            channel += len(signals)
+        kind += len(signals) * bool(assets)
+    # The first release stored no rules, so its values hold until the reader's own `max_age`.
+    plain = make_plan([Assets(names=["any"], signals={"any": Signal(max_age=MaxAge(NEVER))})], {}).circuit.rules
+    rules = take(Rules(**checkpoint.rules), kinds) if checkpoint.rules else take(plain, [0] * len(keys))
+    return keys, units, np.array(channels, np.intp), rules
+
+
+def _bytes(rules: dict[str, np.ndarray]) -> list[bytes]:
+    return [each.tobytes() for each in rules.values()]
