@@ -146,7 +146,7 @@ def _repeats(runs: dict[str, History]) -> list[str]:
         if not tag.judged
     }
     repeats = [(name, time[1:][time[1:] == time[:-1]]) for name, time in clocks.values()]
-    name, times = max(repeats, key=lambda each: len(each[1]), default=("", ()))
+    name, times = max(repeats, key=lambda each: len(each[1]), default=("", np.zeros(0)))
     if not len(times):
         return []
     first = pd.Timestamp(times[0])

@@ -53,7 +53,7 @@ def inspect_command(
     if config is not None:
         raise UserError("--config is for a bundle: train one first, then inspect its .onnx file")
     with progress_bar("reading the history"):
-        reach, reading, notices = None, options, []
+        reach, reading, notices = None, options, list[str]()
         if len(history) == 1 and is_recording(history[0]):
             reach, reading, notices, alike = _look_at_recording(history[0], options)
             run_column = run_column or ("asset" if recipe and alike else None)  # so inputs are named as in the config

@@ -40,10 +40,11 @@ class Stream:
                 name = names[channels[asset, place] - first]
                 unit = signals[name].unit or assumed.get(name) or _output_unit(plan, batch.assets[asset], name)
                 read = batch.common.inputs[place] if place < len(batch.common.inputs) else None
-                columns.append(Column(name, unit, read and read.name, bool(read and read.aggregate == "mean")))
+                columns.append(Column(name, unit, read.name if read else None, bool(read and read.aggregate == "mean")))
             return tuple(columns)
 
-        by_block, alike = defaultdict(list), defaultdict(list)
+        by_block = defaultdict(list)
+        alike: defaultdict[tuple[Column, ...], list[int]] = defaultdict(list)
         for asset, name in enumerate(batch.assets):
             by_block[block_of[name]].append(asset)
         for assets in by_block.values():

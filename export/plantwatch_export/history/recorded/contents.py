@@ -87,9 +87,9 @@ class Contents:
     def labs(self) -> dict[Key, tuple[Path, str | None]]:
         """For each signal that has lab results, the folder with the newest, and their unit."""
         query = "SELECT max(reported_time), asset, signal, unit FROM report GROUP BY asset, signal"
-        found = [(*row, folder) for folder in self.folders for row in select(folder / "lab.sqlite", query)]
-        found.sort(key=lambda row: row[0])
-        return {(asset, signal): (folder, unit) for _, asset, signal, unit, folder in found}
+        found = [(row, folder) for folder in self.folders for row in select(folder / "lab.sqlite", query)]
+        found.sort(key=lambda each: each[0][0])
+        return {(asset, signal): (folder, unit) for (_, asset, signal, unit), folder in found}
 
     def _sample_files(self, folder: Path) -> Iterator[SampleFile]:
         found = []

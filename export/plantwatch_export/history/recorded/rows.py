@@ -105,7 +105,9 @@ def _sample_times(series: Series) -> Times:
 
 def veto(series: Series, with_stops: bool, heard: Spans) -> Piece | None:
     """When samples that look good are not. Only rows can tell, so this reaches to the good row on each side."""
-    unfit = np.flatnonzero(_unfit(series, with_stops)) if series.reasons.any() else []
+    unfit = np.flatnonzero(_unfit(series, with_stops))
+    if not len(unfit):
+        return None
     following = np.append(series.times[1:], NEVER)
     spans = np.column_stack([series.times[unfit] - series.period + 1, following[unfit]]).clip(heard.min(), heard.max())
     spans = spans[spans[:, 0] < spans[:, 1]]
