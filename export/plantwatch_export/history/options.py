@@ -37,10 +37,11 @@ _HELP = {
 
 
 def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's keyword `options: ReadOptions` with a flag for each of its fields."""
+    """Replace a command's keyword `options: ReadOptions` with a flag for each of its fields that the command lacks."""
     signature = inspect.signature(command)
     parameters = [each for each in signature.parameters.values() if each.name != "options"]
-    for field in msgspec.structs.fields(ReadOptions):
+    fields = [each for each in msgspec.structs.fields(ReadOptions) if each.name not in signature.parameters]
+    for field in fields:
         flag = "--day-first/--month-first" if field.name == "day_first" else f"--{field.name.replace('_', '-')}"
         option = typer.Option(flag, help=_HELP[field.name], rich_help_panel="Reading history", show_default=False)
         kind: Any = Annotated[field.type, option]
@@ -50,7 +51,7 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        chosen = {name: value for name in _HELP if (value := given.pop(name, None)) not in (None, [])}
+        chosen = {each.name: value for each in fields if (value := given.pop(each.name, None)) not in (None, [])}
         command(**given, options=settings.convert(chosen, ReadOptions))
 
     vars(wrapper)["__signature__"] = signature.replace(parameters=parameters)
