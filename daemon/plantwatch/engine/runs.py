@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_LONG_RUN = 16  # samples, from which repeating a value is quicker than looking it up for each
+
 
 class Runs:
     """A batch sorted by channel, in which each channel's samples form one run.
@@ -21,9 +23,12 @@ class Runs:
         self.starts = slice(None) if len(starts) == self.size else starts
         self.ends = self.starts if len(starts) == self.size else np.append(starts[1:], self.size) - 1
         self.channels = channel[self.starts]
+        self._lengths = np.diff(starts, append=self.size) if len(starts) * _LONG_RUN < self.size else None
 
     def spread(self, by_channel: NDArray[Any]) -> NDArray[Any]:
-        return by_channel.take(self._channel)
+        if self._lengths is None:
+            return by_channel.take(self._channel)
+        return by_channel.take(self.channels).repeat(self._lengths)
 
     def previous(self, values: NDArray[Any], carry: NDArray[Any]) -> NDArray[Any]:
         shifted = np.empty_like(values)
@@ -57,9 +62,12 @@ class Runs:
 
 
 def running_max(rows: NDArray[Any]) -> None:
-    """Down the first axis, in place. `accumulate` loops over columns, which is slow when they are many and short."""
+    """Down the first axis, in place; NaN is not allowed. `accumulate` is slow, since it takes one value at a time."""
     if len(rows) > rows[0].size:
-        np.maximum.accumulate(rows, axis=0, out=rows)
+        reach = 1  # doubles until it spans the longest dip
+        while (rows[1:] < rows[:-1]).any():
+            np.maximum(rows[reach:], rows[:-reach], out=rows[reach:])
+            reach *= 2
     else:
         for before, row in pairwise(rows):
             np.maximum(before, row, out=row)

@@ -155,7 +155,9 @@ class Stillness:
         proofs, steps, settled = moved, state["step"][None], np.False_
         if self._only_ranged.any():
             proofs, steps, settled = self._noise(held(values, missing, state["value"]), moved)
-        moves = np.minimum(state["moves"] + _count(proofs), LEAST_MOVES)
+        moves = state["moves"][None]
+        if moves.min() < LEAST_MOVES:
+            moves = np.minimum(moves + _count(proofs), LEAST_MOVES)
         proven = moves >= LEAST_MOVES
         longest = self._learn(_before(spells, state["spell"]) * moved, _before(proven, state["moves"] >= LEAST_MOVES))
         limit = self._limit(longest)
@@ -182,7 +184,7 @@ class Stillness:
     def _learn(self, ended: Ticks, proven: Mask) -> Ticks:
         """The longest spell up to each tick. One that was called stuck is left out, or a repair would blind us."""
         known = self._state["longest"]
-        longest = np.broadcast_to(known, ended.shape)
+        longest = known[None]  # until a spell is taken in, one row serves for all ticks
         while True:  # each spell that is taken in raises the limit for later ones
             usual = (ended <= self._limit(longest)) | ~proven
             if not (usual & (ended > longest)).any():
@@ -213,10 +215,12 @@ def _expected(values: NDArray[np.float32], known: Habits) -> Mask:
     outside = (values < known.least) | (values > known.most)
     resting = (((values == 0) | (values == 100)) & ~unseen) | (values == known.low) | (values == known.high)
     near_zero = np.abs(values) < known.stopped_below
-    # Alone, a zero that training never saw and that would pass for good may as well be a dead transmitter.
-    vouched = (known.low < known.stopped_below) | outside | np.isnan(known.low)
-    off = (near_zero & vouched).any(axis=-1) | (near_zero.sum(axis=-1) > 1)
-    expected: Mask = resting | outside | off[..., None]
+    expected: Mask = resting | outside
+    if near_zero.any():
+        # Alone, a zero that training never saw and that would pass for good may as well be a dead transmitter.
+        vouched = (known.low < known.stopped_below) | outside | np.isnan(known.low)
+        off = (near_zero & vouched).any(axis=-1) | (near_zero.sum(axis=-1) > 1)
+        expected |= off[..., None]
     return expected
 
 

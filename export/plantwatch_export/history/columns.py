@@ -11,7 +11,7 @@ from plantwatch.values.text import tidy
 from plantwatch_export.history import names
 from plantwatch_export.history.quality import is_opc_quality
 from plantwatch_export.history.types import NoSamples, ReadOptions, Table
-from plantwatch_export.history.values import sample
+from plantwatch_export.history.values import is_measured, sample
 
 
 def _texts(cells: pa.ChunkedArray) -> list[str]:
@@ -21,7 +21,7 @@ def _texts(cells: pa.ChunkedArray) -> list[str]:
 def holds_dates(cells: pa.ChunkedArray) -> bool:
     if not pa.types.is_string(cells.type):
         return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
-    texts = _texts(cells)
+    texts = [] if is_measured(cells) else _texts(cells)
     return sum(map(is_date, texts)) * 2 > len(texts)
 
 
@@ -47,7 +47,9 @@ def join_date_and_time(table: Table) -> dict[str, str]:
     headings, joined = list(table.columns), {}
     for place, heading in enumerate(headings):
         cells = table.columns.get(heading)
-        texts = _texts(cells) if cells is not None and pa.types.is_string(cells.type) else []
+        if cells is None or not pa.types.is_string(cells.type) or is_measured(cells):
+            continue
+        texts = _texts(cells)
         if sum(map(is_clock, texts)) * 2 <= len(texts):
             continue
         for date in sorted(table.columns, key=lambda each: abs(headings.index(each) - place + 0.1)):

@@ -16,7 +16,7 @@ from plantwatch.values.dates import NO_TIME, Ints, is_clock
 from plantwatch.values.errors import UserError
 from plantwatch_export.history import names
 from plantwatch_export.history.types import Table
-from plantwatch_export.history.values import read_names, sample
+from plantwatch_export.history.values import is_measured, read_names, sample
 
 MOST_PAIRED = 8  # candidates that are tried two at a time
 _MOST_JUDGED = 200_000  # rows that are enough to see whether series take turns
@@ -112,9 +112,11 @@ class Keys:
             cells = self._table.columns[heading]
             if cells.null_count * 2 > len(cells):  # a note, or a label that is written only when it changes
                 continue
+            named = Candidate(heading, self._series, False).named
+            if not named and is_measured(cells):
+                continue
             texts = [text.strip() for text in sample(cells, 30).cast(pa.string()).to_pylist()]
             words = sum(bool(_WHOLE.fullmatch(text)) for text in texts) * 2 < len(texts)
-            named = Candidate(heading, self._series, words).named
             measured = sum(bool(_MEASURED.fullmatch(text)) and not _WHOLE.fullmatch(text) for text in texts)
             measured += sum(map(is_clock, texts))
             if not named and (measured * 10 > len(texts) or (words_only and not words)):

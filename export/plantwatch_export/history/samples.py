@@ -28,6 +28,8 @@ from plantwatch_export.history.types import ReadOptions, Table, Tag
 from plantwatch_export.history.values import Values, in_one_unit, read_names, read_values, sample
 from plantwatch_export.terminal import counted
 
+_KEPT = 1000  # cells of a column that has been read; later columns may ask how it writes numbers
+
 Rows = slice | NDArray[np.intp]
 
 
@@ -170,7 +172,8 @@ def _wide(
             elif len(table.columns) == 2:
                 name = table.name
         values = read_values(_timed(table.columns[heading], time), name, table, options)
-        table.columns[heading] = pa.chunked_array([sample(table.columns[heading], 1000)])  # frees the rest
+        if len(time) > _KEPT * 10:
+            table.columns[heading] = pa.chunked_array([sample(table.columns[heading], _KEPT)])  # frees the rest
         unit = table.units.get(heading) or names.split_unit(heading)[1]
         yield name, *_tag(order, values, qualities.get(owners.get(heading, "")), unit)
 

@@ -26,6 +26,8 @@ _STATUS = re.compile(
     r"|comm fail|calc failed|scan off|pt created|intf shut|not connect|arc off-line|(over|under) range|\[-\d+\].*"
 )
 _SET_DECIMAL = "set decimal (--decimal , or --decimal .)"
+_GLANCE = 16  # cells
+_FRACTION = re.compile(r"-?(0\.|\d+\.(?!\d{3}$))0*[1-9]\d*")  # 1.234 could be thousands
 _MOST_UNITS = 8  # in one column
 _WITH_UNIT = re.compile(r"(.*\d)\s*(?![eE][-+]?\d+$)([^\d\s.,:+-]\S{0,11})")
 
@@ -42,12 +44,24 @@ def sample(cells: pa.ChunkedArray, count: int) -> pa.Array:
     """Up to about `count` filled cells, in short stretches from all over a column."""
     if cells.null_count > count // 10:
         cells = cells.drop_null()
+    if len(cells) <= count:
+        return cells.combine_chunks().drop_null()
     step = max(len(cells) // 10, count // 10 + 1)
     found = pa.concat_arrays(
         [chunk for start in range(0, len(cells), step) for chunk in cells.slice(start, count // 10 + 1).chunks]
         or [pa.array([], cells.type)]
     )
     return found.drop_null()
+
+
+def is_measured(cells: pa.ChunkedArray) -> bool:
+    """A glance that settles most columns of a wide file: its first cells can only be fractions with a point."""
+    if not (pa.types.is_string(cells.type) or pa.types.is_floating(cells.type)):
+        return False
+    first = cells.slice(0, _GLANCE).to_pylist()
+    if pa.types.is_floating(cells.type):
+        return sum(1 for each in first if each and each % 1) * 2 > _GLANCE
+    return sum(1 for each in first if each and _FRACTION.fullmatch(each)) * 2 > _GLANCE
 
 
 def _marks(cells: pa.ChunkedArray) -> set[str]:
@@ -69,10 +83,12 @@ def _marks(cells: pa.ChunkedArray) -> set[str]:
 
 def _decimal(cells: pa.ChunkedArray, name: str, table: Table) -> str | None:
     """The column's own decimal mark, else the file's. None leaves each cell to speak for itself."""
+    some = sample(cells, 1000)
+    if not pc.match_substring_regex(some, "[.,]").true_count:
+        return None
     if own := _marks(cells):
         return own.pop() if len(own) == 1 else None
-    either = sample(cells, 1000)
-    either = either.filter(pc.match_substring_regex(either, EITHER_MARK))
+    either = some.filter(pc.match_substring_regex(some, EITHER_MARK))
     if not len(either):
         return None
     if table.marks is None:
@@ -107,6 +123,9 @@ def read_values(
     present = cells.is_valid().to_numpy() if cells.null_count else None
     if not pa.types.is_string(cells.type):
         return Values(cells.cast(pa.float64(), safe=False).to_numpy(), present)
+    if options.decimal != "," and is_measured(cells):
+        with suppress(pa.ArrowInvalid):
+            return Values(_cast(cells, ".").to_numpy(), present)
     mark = options.decimal or _decimal(cells, name, table)
     with suppress(pa.ArrowInvalid):
         _cast(sample(cells, 200), mark)  # a few cells first, since failing is slow

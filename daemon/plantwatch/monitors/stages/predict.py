@@ -56,20 +56,23 @@ class Models:
     def _run(self, windows: NDArray[Any], where: tuple[Indexes, ...], assets: Indexes) -> list[NDArray[np.float32]]:
         outputs = [np.full(windows.shape[:-2] + shape, np.nan, np.float32) for shape in self._shapes]
         numbers = self._index.take(assets)
-        order = np.argsort(numbers, kind="stable")
-        for start in range(0, len(order), self._chunk):
-            some = order[start : start + self._chunk]
-            chosen = tuple(axis.take(some) for axis in where)
-            parts = self._run_chunk(np.ascontiguousarray(windows[chosen], np.float32), numbers.take(some))
+        if len(self._models) > 1:
+            order = np.argsort(numbers, kind="stable")
+            numbers, where = numbers.take(order), tuple(axis.take(order) for axis in where)
+        for start in range(0, len(numbers), self._chunk):
+            some = slice(start, start + self._chunk)
+            chosen = tuple(axis[some] for axis in where)
+            parts = self._run_chunk(np.ascontiguousarray(windows[chosen], np.float32), numbers[some])
             for output, *own in zip(outputs, *parts, strict=True):
                 output[chosen] = np.concatenate(own)
         return outputs
 
     def _run_chunk(self, windows: NDArray[np.float32], numbers: Indexes) -> list[list[NDArray[Any]]]:
         """The outputs of each model in turn. `numbers: [n]` is each window's model, in rising order."""
-        starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+        several = numbers.item(0) != numbers.item(-1)
+        starts = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist() if several else []
         parts = []
-        for start, end in pairwise([0, *starts.tolist(), len(numbers)]):
+        for start, end in pairwise([0, *starts, len(numbers)]):
             number = numbers.item(start)
             bundle, outputs = self._models[number]
             began = monotonic()
