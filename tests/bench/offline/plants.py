@@ -127,8 +127,8 @@ def health(folder):
     return _of(pump, pump.simulate(100_000, seed=2), folder / "health.onnx")
 
 
-def soft_sensor(folder):
-    frame = boiler.simulate(60, 1)
+def soft_sensor(folder, days=60):
+    frame = boiler.simulate(days, 1)
     return _of(boiler, frame, BUNDLES / "fly-ash.onnx", lab=boiler.lab_results(frame, 1))
 
 
