@@ -70,7 +70,7 @@ class LabCorrection(Stage):
         self._max_age = np.array([each.max_age for each in corrections])
 
     def initial_state(self, assets: int) -> State:
-        state = {
+        state: dict[str, NDArray[Any]] = {
             "last_tick": np.zeros(assets, np.int64),
             "past_raw": np.full((assets, self._slots), np.nan, np.float32),
             "past_corrected": np.full((assets, self._slots), np.nan, np.float32),
