@@ -53,3 +53,12 @@ def locked(state_dir: Path) -> Iterator[Lock]:
         yield lock
     finally:
         lock.release()
+
+
+def in_use(state_dir: Path) -> bool:
+    """Whether another process holds the folder."""
+    if not state_dir.is_dir():
+        return False
+    with at(state_dir), suppress(Timeout), FileLock(state_dir / "lock", blocking=False):
+        return False
+    return True

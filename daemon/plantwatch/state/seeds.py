@@ -17,6 +17,8 @@ from plantwatch.values.files import write_atomically
 
 log = logging.getLogger(__name__)
 
+_ANSWER = ".seeded"  # empty while the daemon is at work
+
 
 def offer(state_dir: Path, checkpoint: Checkpoint, history: History) -> Path:
     """A journal file of one step. The checkpoint has no tables, and only says which channels are meant."""
@@ -50,17 +52,30 @@ def read(path: Path, keys: Keys) -> History | None:
     return history.renumbered(channel)
 
 
+def begin(path: Path) -> None:
+    path.with_suffix(_ANSWER).touch()
+
+
+def begun(path: Path) -> bool:
+    return path.with_suffix(_ANSWER).exists()
+
+
 def answer(path: Path, values: int) -> None:
     """Say how many values were put into windows, unless the command has stopped waiting."""
     if path.exists():
-        with write_atomically(path.with_suffix(".seeded")) as file:
-            file.write(b"%d" % values)
         path.unlink(missing_ok=True)
+        path.with_suffix(_ANSWER).write_text(f"{values}\n")
+    else:
+        withdraw(path)
 
 
 def answered(path: Path) -> int | None:
     with suppress(FileNotFoundError):
-        values = int(path.with_suffix(".seeded").read_bytes())
-        path.with_suffix(".seeded").unlink()
-        return values
+        if (text := path.with_suffix(_ANSWER).read_text()).endswith("\n"):
+            return int(text)
     return None
+
+
+def withdraw(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(_ANSWER).unlink(missing_ok=True)

@@ -32,7 +32,7 @@ from plantwatch_export.playing.aligned import ONLY_RUN, TRAITS, Feeds, bare_bloc
 from plantwatch_export.playing.labs import LabReader
 from plantwatch_export.playing.needs import need_of_config, need_of_model
 from plantwatch_export.playing.options import parse_span
-from plantwatch_export.playing.player import Player, find_tags, span_of
+from plantwatch_export.playing.player import Player, Tags, find_tags, span_of
 from plantwatch_export.playing.recording import Recorded
 from plantwatch_export.playing.runs import Run, Together, companies, separate_runs
 from plantwatch_export.terminal import counted, note
@@ -118,6 +118,10 @@ class Playback:
             yield results
         if not given and self._span != (-NEVER, NEVER):
             raise UserError(f"no tick lies between --from and --until{self._extent()}")
+
+    def samples(self) -> tuple[Plan, Tags]:
+        """What would be played, for a caller that has an engine of its own."""
+        return self._plan, {key: tag for run in self._runs for key, tag in run.tags.items()}
 
     def signal(self, asset: str, name: str) -> Signal:
         """An asset's settings for a signal, or the defaults if it has none."""

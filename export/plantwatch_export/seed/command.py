@@ -19,7 +19,7 @@ from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import claim
 from plantwatch.state.granted import read_granted
 from plantwatch.state.journal import write_checkpoint
-from plantwatch.state.lock import locked
+from plantwatch.state.lock import in_use, locked
 from plantwatch.state.recover import recover
 from plantwatch.values.errors import UserError
 from plantwatch.values.progress import progress_bar
@@ -30,14 +30,16 @@ from plantwatch_export.history.sources import is_recording
 from plantwatch_export.history.times import lacks_zone
 from plantwatch_export.playing.options import LabDelay, LabPath, parse_delay
 from plantwatch_export.playing.playback import Playback
-from plantwatch_export.terminal import about, print_notices, table
+from plantwatch_export.playing.player import span_of
+from plantwatch_export.seed.live import hand_over, history_for
+from plantwatch_export.terminal import about, counted, print_notices, table
 
 MOST_AHEAD = 5 * MINUTE  # a historian's clock may differ from ours, but not by a time zone
 
 
 @with_read_options
 def seed_command(
-    config: Annotated[Path, typer.Argument(help="The daemon's config. The daemon must not be running.")],
+    config: Annotated[Path, typer.Argument(help="The daemon's config. The daemon may be running.")],
     history: HistoryFiles,
     run_column: RunColumn = None,
     lab: LabPath = None,
@@ -50,16 +52,50 @@ def seed_command(
     setup = Setup.load(config, Shard.parse(shard) if shard else None)
     if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
-    with locked(setup.state_dir), progress_bar("loading the config"):
-        claim(setup)
+    with progress_bar("loading the config"):
         playback = Playback(setup, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
         if lacks_zone(playback.notices):  # hours out, it would fill the windows with the wrong rows
             raise UserError('the history\'s times have no zone; give --timezone, such as "Europe/Berlin" or "UTC"')
-        engine = seed(setup, playback, time.time_ns())
+        if in_use(setup.state_dir):
+            if lab:
+                raise UserError("a running daemon takes no --lab; leave it out, or stop the daemon first")
+            outcome = _seed_running(setup, playback, time.time_ns())
+        else:
+            with locked(setup.state_dir):
+                claim(setup)
+                outcome = _describe(seed(setup, playback, time.time_ns()), setup)
     print_notices(playback.notices)
+    print(outcome)
+
+
+def _seed_running(setup: Setup, playback: Playback, now: int) -> str:
+    plan, tags = playback.samples()
+    newest = span_of(tags, [])[1]
+    _check_not_ahead(newest, now)
+    history = history_for(plan, tags, now)
+    if history is None:
+        raise _too_old(newest)
+    if values := hand_over(setup.state_dir, plan, history):
+        return f"The running daemon has put {counted(values, 'value')} into its windows. They count from its next tick."
+    return "The running daemon's windows lack nothing that this history has."
+
+
+def _check_not_ahead(newest: int, now: int) -> None:
+    if newest > now + MOST_AHEAD:
+        raise UserError(f"the history runs into the future, to {format_time(newest)}; set its zone with --timezone")
+
+
+def _too_old(newest: int) -> UserError:
+    return UserError(
+        f"the history ends at {format_time(newest)}, and no usable sample of it falls in a window that ends now; "
+        "export it up to the present, and check --timezone"
+    )
+
+
+def _describe(engine: Engine, setup: Setup) -> str:
     header = "monitor", "assets", "rows in the window", "if the daemon starts now"
-    print(table(header, [row for runner in engine.runners.values() for row in _outlook(runner)], left=4))
-    print(f"\nSeeded {setup.state_dir}. Time until the daemon starts counts as missing rows.")
+    outlook = table(header, [row for runner in engine.runners.values() for row in _outlook(runner)], left=4)
+    return f"{outlook}\n\nSeeded {setup.state_dir}. Time until the daemon starts counts as missing rows."
 
 
 def seed(setup: Setup, playback: Playback, now: int) -> Engine:
@@ -78,8 +114,8 @@ def seed(setup: Setup, playback: Playback, now: int) -> Engine:
     played: list[Table] = []
     newest = 0
     for player in playback.players(until=now - lateness):
-        if (newest := max(newest, player.newest)) > now + MOST_AHEAD:
-            raise UserError(f"the history runs into the future, to {format_time(newest)}; set its zone with --timezone")
+        newest = max(newest, player.newest)
+        _check_not_ahead(newest, now)
         deque(player, maxlen=0)
         for runner in player.engine.runners.values():
             played += [runner.save_ring(), *runner.save_stages()]
@@ -89,10 +125,7 @@ def seed(setup: Setup, playback: Playback, now: int) -> Engine:
     merged = [table for batch in plan.batches for table in _merge(own.runners[batch], seeded.runners[batch])]
     fills = any((runner.save_ring().columns["reasons"] < FIRST_BAD).any() for runner in seeded.runners.values())
     if not fills:
-        raise UserError(
-            f"the history ends at {format_time(newest)}, and no usable sample of it falls in a window that ends now; "
-            "export it up to the present, and check --timezone"
-        )
+        raise _too_old(newest)
     begun = [_carry_means(each, held) for each in _split(own)[0]]
     engine = Engine(plan.circuit, now, begun + merged + stored)
     write_checkpoint(setup.state_dir, plan, engine)

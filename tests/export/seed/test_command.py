@@ -20,6 +20,7 @@ from plantwatch.values.times import HOUR, MINUTE
 from plantwatch_export import read_frame, replay_frame
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.playback import Playback
+from plantwatch_export.seed import live
 from plantwatch_export.seed.command import seed, seed_command
 from tests.support import plantwatch, wait_for
 from tests.support.daemon import Daemon
@@ -110,8 +111,9 @@ def test_history_that_is_too_old_or_ahead_changes_nothing(setup, history, messag
     assert not journal_files(setup.state_dir)
 
 
-def test_the_command(setup, tmp_path):
+def test_the_command(setup, tmp_path, monkeypatch):
     hourly(-9, 0, start=time.time_ns() // HOUR * HOUR).to_csv(tmp_path / "history.csv", index=False)
+    monkeypatch.setattr(live, "NOTICE_SECONDS", 0)
     with locked(setup.state_dir), pytest.raises(UserError, match="another plantwatch"):
         seed_command(config=setup.path, history=[tmp_path / "history.csv"])
     done = plantwatch("seed", setup.path, tmp_path / "history.csv")
@@ -135,6 +137,29 @@ def test_a_seeded_daemon_gives_values_from_its_first_samples(tmp_path):
 
         with daemon:
             assert wait_for(first_value)["values"] == {"now": 101, "total": 3100}
+
+
+def test_a_running_daemon_is_seeded(tmp_path):
+    summing_model(tmp_path / "long.onnx", window=3000)
+    with Mosquitto(tmp_path) as broker:
+        sink = f'[sinks.results]\nkind = "mqtt"\nurl = "{broker.url}"\n'
+        heard = broker.subscribe("plantwatch/#")
+        with Daemon(tmp_path, sink + CONFIG.replace("mqtt://127.0.0.1:1883", broker.url)) as daemon:
+            history = pd.DataFrame({"time": int(time.time()) + 200 - np.arange(4000), "a": 1})
+            history.to_csv(tmp_path / "history.csv", index=False)
+            assert "The running daemon has put" in plantwatch("seed", daemon.path, tmp_path / "history.csv").stdout
+            assert not any(each["values"] for each in heard.results())
+            with broker.repeating(0.1, lambda _: {"a": "1"}):
+                result = wait_for(lambda: next((each for each in heard.results() if each["values"]), None))
+            assert result["values"] == {"now": 1, "total": 3000}
+    assert not list((tmp_path / "state").glob("*.seed*"))
+
+
+def test_where_a_file_is_silent_no_value_holds_in_a_running_daemon(setup):
+    frame = hourly(0, 30).drop(range(18, 26))
+    history = live.history_for(*Playback(setup, frame, ReadOptions()).samples(), T0 + 30 * HOUR)
+    assert history.samples.time[history.samples.status == Status.BAD].tolist() == [T0 + 20 * HOUR + 1]
+    assert live.history_for(*Playback(setup, frame, ReadOptions()).samples(), T0 + 60 * HOUR) is None
 
 
 def test_a_recording_is_replayed_and_read(setup):

@@ -12,7 +12,8 @@ from plantwatch.connectors.source import Inbox
 from plantwatch.connectors.sparkplug import spb
 from plantwatch.connectors.sparkplug.nodes import Node
 from plantwatch.connectors.sparkplug.samples import Packet, Reader
-from plantwatch.engine.log import take
+from plantwatch.engine.log import Samples, join, take
+from plantwatch.values.times import MILLISECOND
 
 BATCH_BYTES = 1 << 19  # of payloads that are read together, unless a tick comes first
 
@@ -28,6 +29,8 @@ class Feed:
         self._senders: list[Node] = []
         self._lost: list[int] = []  # signals that went down before those packets came
         self._lost_at: list[int] = []
+        # By signal, what is known to have held until its next historical metric. A time of 0 is none.
+        self._held = Samples._make(each.copy() for each in Samples.of(np.arange(inbox.size), 0, 0, np.nan, 0))
         self._new, self._bytes = spb.Bag().envelopes.add, 0
 
     def open(self, message: MQTTMessage) -> Any:
@@ -49,6 +52,17 @@ class Feed:
             self.flush()
         self._lost += indexes
         self._lost_at += [arrival] * len(indexes)
+
+    def note_leaving(self, node: Node, indexes: list[int]) -> None:
+        """The node has gone, or was away, and it stores what changes. Call this before `lose`."""
+        signals = np.array(indexes, np.intp)
+        if node.waiting or self._lost:
+            self.flush()
+        self._hold(self.reader.latest(signals[self.holds.known[signals]]))
+
+    def note_missed(self, indexes: Any) -> None:
+        """We may have missed changes, which no node has stored for us."""
+        self._held.time[indexes] = 0
 
     def flush(self) -> None:
         packets, senders, self._packets, self._senders = self._packets, self._senders, [], []
@@ -78,11 +92,31 @@ class Feed:
             kind = error.kind if isinstance(error, Malformed) else "errors"
             self._inbox.count(kind, f"{node.group}/{node.name}: {error}")
             self.holds.forget(node.indexes, arrival)
+            self.note_missed(node.indexes)
             return self._on_unreadable(node)
-        while len(samples.channel):
-            index, time, arrivals, value, status = samples
+        for index, time, arrivals, value, status in self._with_twins(samples):
             self._inbox.add(index, value, time, status, arrivals)
             self.holds.heard(index)
-            twins = self._twin.take(index)
-            samples = take(samples._replace(channel=twins), np.flatnonzero(twins >= 0))
+        for history in self.reader.take_history():
+            self._add_history(history, set(senders))
         return None
+
+    def _add_history(self, history: Samples, senders: set[Node]) -> None:
+        """With what held before it, for every signal of its node: one that did not change has no history."""
+        sent = np.zeros(self._inbox.size, bool)
+        sent[history.channel] = True
+        signals = np.array([each for node in senders if sent[node.indexes].any() for each in node.indexes], np.intp)
+        before = take(self._held, signals[self._held.time[signals] > 0])
+        for index, time, _, value, status in self._with_twins(join([before, history])):
+            self._inbox.add_history(index, value, time * MILLISECOND, status)
+        self._hold(take(history, np.argsort(history.time, kind="stable")))
+
+    def _hold(self, samples: Samples) -> None:
+        for own, given in zip(self._held[1:], samples[1:], strict=True):
+            own[samples.channel] = given
+
+    def _with_twins(self, samples: Samples) -> Iterator[Samples]:
+        while len(samples.channel):
+            yield samples
+            twins = self._twin.take(samples.channel)
+            samples = take(samples._replace(channel=twins), np.flatnonzero(twins >= 0))

@@ -60,6 +60,8 @@ class Reader:
         self._types = np.zeros(signals, np.uint32)  # by a metric's first signal, as its birth gave it
         self._newest = np.full(signals, -1)  # the time of its last value, in ms
         self._held = np.full(signals, np.nan)
+        self._quality = np.zeros(signals, np.uint8)
+        self._history: list[Samples] = []
         self._fields: dict[int, Collection[str]] = {}  # by depth: those that the last batch had
 
     def learn(self, metrics: Any, wanted: Mapping[str, int]) -> Birth:
@@ -124,12 +126,24 @@ class Reader:
             samples, age = take(samples, wanted := samples.channel >= 0), age[wanted]
         return self._finish(samples, age)
 
+    def latest(self, signals: NDArray[np.intp]) -> Samples:
+        """The last live value of each, with its time in ms."""
+        return Samples.of(signals, self._newest[signals], 0, self._held[signals], self._quality[signals])
+
+    def take_history(self) -> list[Samples]:
+        """The historical metrics that `read` has met, with their times in ms."""
+        history, self._history = self._history, []
+        return history
+
     def _finish(self, samples: Samples, age: NDArray[np.int64]) -> Samples:
         if (samples.status & _HISTORICAL).any():
+            past = take(samples, samples.status & _HISTORICAL > 0)
+            self._history.append(past._replace(status=past.status & _QUALITY))
             kept = self._judge_history(samples)
             samples, age = take(samples, kept), age[kept]
         self._newest[samples.channel] = samples.time
         self._held[samples.channel] = samples.value
+        self._quality[samples.channel] = samples.status & _QUALITY
         times, status = samples.time * (MILLISECOND if self._timed else 0), samples.status
         if age.any():
             waited = age * (times == 0)

@@ -135,6 +135,7 @@ class SparkplugSource(Handler):
     def on_down(self, unsettled: list[Outgoing]) -> None:
         self._feed.flush()
         self._feed.holds.known[:] = False
+        self._feed.note_missed(slice(None))
         self._unborn, self._disordered, self._unproven = set(), set(), set()
         for node in self._nodes.values():
             node.order.restart(None)
@@ -242,6 +243,10 @@ class SparkplugSource(Handler):
     def _lose(self, node: Node, only: Device | None = None, *, births: bool, dead: bool | None = None) -> None:
         """The signals of a node, or of one of its devices, are `link_down` until each has a new value."""
         for device in [only] if only else node.devices.values():
+            if dead is None or node in self._unproven:
+                self._feed.note_missed(device.indexes)
+            elif device.table:
+                self._feed.note_leaving(node, device.indexes)
             self._feed.lose(node, device.indexes, self._arrival)
             if births:
                 device.table, device.dead = None, device.dead if dead is None else dead

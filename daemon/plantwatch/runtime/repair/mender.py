@@ -117,10 +117,18 @@ class _Round:
             await self._rest()
 
     async def take_seeds(self) -> None:
-        for path in seeds.waiting(self._ticker.journal.state_dir):
+        for path in await asyncio.to_thread(seeds.waiting, self._ticker.journal.state_dir):
             before = self.values
-            if history := await asyncio.to_thread(seeds.read, path, self._engine.circuit.keys):
-                await self._hand_in_pieces(history)
+            await asyncio.to_thread(seeds.begin, path)
+            try:
+                if history := await asyncio.to_thread(seeds.read, path, self._engine.circuit.keys):
+                    await self._hand_in_pieces(history)
+            except _Replaced:
+                raise
+            except Exception:  # or it would fail again at every look
+                seeds.withdraw(path)
+                raise
+            log.info("seeded: %s values of history went into windows", f"{self.values - before:,}")
             await asyncio.to_thread(seeds.answer, path, self.values - before)
 
     async def _hand_in_pieces(self, history: History) -> None:

@@ -14,6 +14,7 @@ from plantwatch.runtime.repair.chains import upstream_of
 from plantwatch.values.times import NEVER
 
 PIECE = 100_000  # samples, or cells of windows
+PACE_SAMPLES = 6  # the intake judges a sample by so many before it
 
 
 def needed_for(circuit: Circuit, channels: Indexes, period: int) -> tuple[Indexes, int]:
@@ -21,10 +22,10 @@ def needed_for(circuit: Circuit, channels: Indexes, period: int) -> tuple[Indexe
     upstream, reach = upstream_of(circuit, channels)
     channels = np.unique(np.concatenate([channels, *(each.channels for each in upstream)]))
     rules = take(circuit.rules, channels[~circuit.rules.lab[channels]])
-    # These rules go by a signal's last five samples, or by when it last changed.
+    # These rules go by a signal's last few samples, or by when it last changed.
     paced = (rules.max_age == AUTO) | np.isfinite(rules.max_step)
     frozen_after = np.where(rules.frozen_after < NEVER, rules.frozen_after, 0)
-    lead = np.maximum(5 * rules.interval * paced, frozen_after).max(initial=0)
+    lead = np.maximum(PACE_SAMPLES * rules.interval * paced, frozen_after).max(initial=0)
     return channels, reach + int(lead) + 2 * period
 
 
@@ -57,7 +58,7 @@ def _in_time(history: History, circuit: Circuit) -> Iterator[History]:
     for start in range(begin, history.end + 1, length):
         end = min(start + length - 1, history.end)
         kept = []
-        for first, last in runs:  # with the sample on either side
+        for first, last in runs:  # with some samples on either side
             before, after = np.searchsorted(time[first:last], [start - lead, end + 1]).tolist()
-            kept.append(np.arange(first + max(before - 1, 0), min(first + after + 1, last)))
+            kept.append(np.arange(first + max(before - PACE_SAMPLES, 0), min(first + after + 1, last)))
         yield History(take(history.samples, np.concatenate(kept)), start, end, history.complete)

@@ -4,7 +4,7 @@ import pytest
 
 from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.sparkplug import spb
-from plantwatch.engine.log import FIRST
+from plantwatch.engine.log import FIRST, join
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND
@@ -286,6 +286,23 @@ async def test_newer_history_puts_a_value_in_doubt(tmp_path, settings, say, time
         say("DDATA", 3, double(81, name="a"))
         await heard.shows(a=81)
         assert heard.samples("a")[-1].status == Status.GOOD
+
+
+@pytest.mark.parametrize("missed", [False, True])
+async def test_history_is_handed_on_with_what_held_when_the_node_left(tmp_path, settings, say, missed):
+    async with source(tmp_path, settings | {"reorder_timeout": "0s"}, **signals("a", "b")) as heard:
+        say("NBIRTH", 0, session(1))
+        say("DBIRTH", 1, double(1, name="a", timestamp=T - 30), double(7, name="b", timestamp=T - 30))
+        if missed:
+            say("DDATA", 3)
+        say("NDEATH", 0, session(1))
+        say("NBIRTH", 0, session(2))
+        say("DBIRTH", 1, double(3, name="a"), double(7, name="b"))
+        say("DDATA", 2, double(2, name="a", timestamp=T - 20, is_historical=True), double(4, name="a"))
+        await heard.shows(a=4, b=7)
+        history = join(heard.inbox.drain_history())
+    found = list(zip(history.channel, history.time // MILLISECOND - T, history.value, history.status, strict=True))
+    assert found == [(0, -30, 1, 0), (1, -30, 7, 0)] * (not missed) + [(0, -20, 2, 0)]
 
 
 @pytest.mark.parametrize("members", [None, ["x"]])
