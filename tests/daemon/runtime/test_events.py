@@ -4,6 +4,7 @@ import csv
 import json
 import signal
 
+from plantwatch.engine.fields import Input
 from plantwatch.values.times import SECOND
 from tests.support import plantwatch, wait_for
 from tests.support.daemon import Daemon
@@ -62,6 +63,9 @@ def test_an_alert_outlasts_a_kill_and_an_outage_and_everyone_tells_the_same(tmp_
         assert [each["end"] is None for each in heard.results("#") if each["link"] == "out"] == [True, False]
         assert daemon.metric("plantwatch_alert", event=alert["id"]) == 0
 
+        summing_model(tmp_path / "sum.onnx", [Input("a", unit="bar")], period=SECOND // 4)
+        wait_for(lambda: events("kind=model"))
+
         everything, first = events(), json.loads(daemon.get("/api/events?limit=2")[1])
         assert first["events"] + events(f"after={first['next']}") == everything
         assert events(f"until={alert['start']}&q=NOW+above&asset=%3Dx") == events("severity=critical") != []
@@ -74,6 +78,7 @@ def test_an_alert_outlasts_a_kill_and_an_outage_and_everyone_tells_the_same(tmp_
         daemon.stop()
 
     replayed = json.loads(plantwatch("replay", daemon.path, tmp_path / "state", "--json").stdout)["events"]
-    assert [each for each in replayed if each["kind"] == "alert"] == [e for e in everything if e["kind"] == "alert"]
+    for kind in "alert", "link", "model":
+        assert [each for each in replayed if each["kind"] == kind] == [e for e in everything if e["kind"] == kind] != []
     spells = [[each["id"] for each in some if each["kind"] == "quality"] for some in (replayed, everything)]
     assert spells[0] == spells[1]

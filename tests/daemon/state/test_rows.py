@@ -3,6 +3,7 @@
 import errno
 import shutil
 from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -35,7 +36,11 @@ def seconds(records):
 
 
 def size(folder):
-    return sum(path.stat().st_size for path in [*row_files(folder), *journal_files(folder)])
+    total = 0
+    for path in [*row_files(folder), *journal_files(folder)]:
+        with suppress(FileNotFoundError):  # another thread may be pruning
+            total += path.stat().st_size
+    return total
 
 
 def with_free(monkeypatch, free):
@@ -97,11 +102,13 @@ def test_rows_are_kept_as_long_as_asked_and_a_jump_of_the_clock_takes_few(tmp_pa
 def test_by_default_the_recording_takes_a_quarter_of_a_small_disk(tmp_path, monkeypatch):
     monkeypatch.setattr("plantwatch.state.journal.LEAST_BYTES", 1000)
     with_free(monkeypatch, lambda: 2_000_000 - size(tmp_path))
-    with Recorded(tmp_path, Timeline(Sum(inputs="abcd"))) as made:
+    with Recorded(tmp_path, line := Timeline(Sum(inputs="abcd"))) as made:
         for start in range(0, 12_000, 200):
             made.play(range(start, start + 200), **dict.fromkeys("abcd", 1))
             made.checkpoint()
-    assert 300_000 < size(tmp_path) < 550_000
+    with Recorded(tmp_path, line):  # a checkpoint, now that all rows are written
+        pass
+    assert 300_000 < size(tmp_path) <= 500_000
 
 
 def test_a_disk_that_others_fill_takes_the_samples_and_leaves_the_rows(tmp_path, monkeypatch):

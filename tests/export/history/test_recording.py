@@ -8,7 +8,7 @@ import pytest
 from plantwatch.config.bindings import Binding
 from plantwatch.config.daemon import Recording
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import LabResult, Samples
+from plantwatch.engine.log import History, LabResult, Samples
 from plantwatch.engine.settings import RunWhen, Signal
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import Journal, journal_files
@@ -218,3 +218,17 @@ def test_link_events_and_clocks_that_were_never_set_do_not_date_it_to_1970(tmp_p
     (tag,) = read_history(tmp_path).tags.values()
     assert (tag.time - NOW).tolist() == [SECOND, 2 * SECOND]
     assert tag.status.tolist() == [Status.GOOD, Status.BAD]
+
+
+@each_kind
+def test_history_that_repaired_a_window_is_history_here_too(tmp_path, kind):
+    with Recorded(tmp_path, line := Timeline(Sum(window=30))) as made:
+        made.play(range(5), a=np.arange(5))
+        made.play([5], a=np.nan, status=Status.LINK_DOWN)
+        made.play(range(15, 20), a=np.arange(15, 20))
+        times = ns(0) + SECOND * np.arange(5, 15)
+        history = History(Samples.of(0, times, times, np.arange(5, 15), 0), ns(5), ns(14), True)
+        line.runner.watcher(line.engine.repair(history)[line.runner].taken)
+        made.journal.add(Step.of_history(line.engine.now, history))
+    keep_only(kind, tmp_path)
+    assert list(rows_of(tmp_path).values())[:20] == list(range(20))

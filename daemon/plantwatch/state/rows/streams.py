@@ -10,7 +10,7 @@ import numpy as np
 
 from plantwatch.config.plan import Plan
 from plantwatch.engine.log import join
-from plantwatch.engine.quality import Reason, reason_of
+from plantwatch.engine.quality import FIRST_BAD, Reason, reason_of
 from plantwatch.engine.runner import Taken
 from plantwatch.engine.wiring import Wiring
 from plantwatch.state.rows.files import Block, Column, Group, Header
@@ -93,8 +93,8 @@ class Stream:
         if len(gated):
             stopped = gate == Reason.NOT_APPLICABLE
             reasons[..., -1] = np.where(np.isnan(values[..., -1]), Reason.GAP, gate * ~stopped)
-            # The signal that shows the stop is as good as ever, and a worse reason than a stop stays.
-            idle = stopped[..., None] & ~self._is_gate & (reasons < Reason.STUCK)
+            # If the gate's signal is bad, the machine may have stood still too. A worse reason than a stop stays.
+            idle = (gate >= FIRST_BAD)[..., None] & ~self._is_gate & (reasons < Reason.STUCK)
             reasons[idle] = Reason.NOT_APPLICABLE
         kept = rows.times % self.period == 0
         values, reasons = (each.reshape(len(kept), -1)[kept].take(self._places, axis=1) for each in (values, reasons))

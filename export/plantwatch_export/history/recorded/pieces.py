@@ -63,6 +63,13 @@ def splice(first: Piece, second: Piece) -> Piece:
     return Piece(joined([first.tag, silent, held, outside]), union(np.concatenate([first.spans, second.spans])))
 
 
+def usable(piece: Piece) -> Piece | None:
+    """Silent where it was bad, so that another may speak there."""
+    tag = closed(piece, piece.spans.item(-1))
+    kept = np.flatnonzero((tag.status[:-1] < Status.BAD) & (np.diff(tag.time) > 0))
+    return Piece(tag[kept], union(np.column_stack([tag.time[kept], tag.time[kept + 1]]))) if len(kept) else None
+
+
 def closed(piece: Piece, end: int) -> Tag:
     """With a bad sample wherever nothing more is known, up to `end`."""
     ends = piece.spans[piece.spans[:, 1] <= end, 1:]

@@ -71,11 +71,13 @@ def merged(found: list[Series], unit: str | None) -> list[Series]:
 
 
 def _once_a_tick(parts: list[Series]) -> Series:
-    """A tick has several rows where monitors share a signal, or history has repaired it. The best counts."""
+    """A tick has several rows where monitors share a signal, or history repaired it. The last best one counts."""
     if len(parts) == 1 and (np.diff(parts[0].times) > 0).all():
         return parts[0]
     times, values, reasons = (np.concatenate(each) for each in zip(*(part[2:] for part in parts), strict=True))
-    order = np.lexsort([reasons, reasons != Reason.STUCK, times])  # only one monitor may have been able to tell that
+    rank = np.where(reasons == Reason.NOT_APPLICABLE, FIRST_BAD - 1, reasons.astype(int))  # it still has its value
+    rank[reasons == Reason.STUCK] = -1  # only one monitor may have been able to tell that
+    order = np.lexsort([-np.arange(len(times)), rank, times])
     order = order[np.diff(times[order], prepend=-NEVER) > 0]
     return parts[0]._replace(times=times[order], values=values[order], reasons=reasons[order])
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -9,9 +11,9 @@ import numpy as np
 
 from plantwatch.config.assets import Assets
 from plantwatch.config.plan import make_plan
-from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.arrays import Indexes, Times
 from plantwatch.engine.intake import Changes, Intake, Rules
-from plantwatch.engine.log import join, pieces, take
+from plantwatch.engine.log import History, Samples, join, pieces, take
 from plantwatch.engine.quality import BAD, Reason, quality_of, reason_of
 from plantwatch.engine.settings import Signal
 from plantwatch.engine.snapshot import Snapshot, Table
@@ -21,7 +23,7 @@ from plantwatch.values.errors import UserError, at
 from plantwatch.values.quality import Status
 from plantwatch.values.times import DAY, NEVER, MaxAge
 from plantwatch_export.history.recorded.contents import Key, SampleFile
-from plantwatch_export.history.recorded.pieces import Piece, make_tag
+from plantwatch_export.history.recorded.pieces import Piece, make_tag, splice, usable
 
 _OLDEST = 366 * DAY  # a sample that arrives later than this is from a clock that was never set
 _MONITOR, _UNIT = 5, 7  # places in `Signal.identity`
@@ -59,14 +61,15 @@ class _Stretch:
         self._folder, self._identities, self._rules = path.parent, bytes(first.identities), first.rules
         self._start = self._end = first.now
         self._keys, self._units, channels, rules = _choose(first, keys)
-        self._place = np.full(len(first.keys), -1)
+        all_keys = first.keys
+        self._place = np.full(len(all_keys), -1)
         self._place[channels] = np.arange(len(channels))
         self._intake = Intake(rules, first.now, lambda kind, channels: None)
-        for found in Snapshot([Table(*each) for each in first.tables if each[0] == "intake"]).find(
-            "intake", first.keys[channels]
-        ):
+        stored = Snapshot([Table(*each) for each in first.tables if each[0] == "intake"])
+        for found in stored.find("intake", all_keys[channels]):
             self._intake.load(*found)
-        self._changes = [self._intake.current(np.arange(len(channels)), first.now)]
+        self._heard = [self._intake.current(np.arange(len(channels)), first.now)]
+        self._past: list[Changes] = []  # of history that came later
 
     def goes_on_in(self, checkpoint: Checkpoint, path: Path) -> bool:
         same = bytes(checkpoint.identities) == self._identities and _bytes(checkpoint.rules) == _bytes(self._rules)
@@ -74,34 +77,44 @@ class _Stretch:
 
     def add(self, steps: Sequence[Step]) -> None:
         self._end = max([self._end, *(step.now for step in steps)])
-        if self._keys and (parts := [part for step in steps if (part := step.samples)]):
-            samples = join(parts)
-            samples = samples._replace(channel=self._place[samples.channel])
-            samples = take(samples, samples.channel >= 0)
+        if parts := [part for step in steps if (part := step.samples)]:
+            samples = self._own(join(parts))
             for some in pieces(len(samples.channel)):
-                self._changes += self._intake.accept(take(samples, some))
+                self._heard += self._intake.accept(take(samples, some))
+        for history in filter(None, (step.past for step in steps)):
+            if len((samples := self._own(history.samples)).channel):
+                self._add_history(history, samples)
 
     def pieces(self) -> Iterator[tuple[Key, Piece]]:
         # A value that is sent only when it changes is known to hold until the end.
         last = self._intake.current(np.arange(len(self._keys)), self._end)
         if self._rules:
-            self._changes.append(take(last, (last.expires >= NEVER) & (last.verdict < BAD) & (last.at < self._end)))
-        changes, self._changes = join(self._changes), []
-        order = np.argsort(changes.channel, kind="stable")
-        edges = np.searchsorted(changes.channel, np.arange(len(self._keys) + 1), sorter=order)
-        for place, (key, unit) in enumerate(zip(self._keys, self._units, strict=True)):
-            piece = self._piece(take(changes, order[edges[place] : edges[place + 1]]), unit)
+            self._heard.append(take(last, (last.expires >= NEVER) & (last.verdict < BAD) & (last.at < self._end)))
+        heard, past = (_by_channel(each, len(self._keys)) for each in (self._heard, self._past))
+        for key, unit, own, later in zip(self._keys, self._units, heard, past, strict=True):
+            assert own is not None
+            piece = self._piece(own, _times_heard(own), unit)
+            if later is not None:
+                parts = usable(piece), usable(self._piece(later, later.at, unit)), piece
+                piece = reduce(splice, filter(None, parts))
             yield key, piece
 
-    def _piece(self, changes: Changes, unit: str | None) -> Piece:
-        # A link event has no time of its own, and a session's first value may be dated long ago.
-        dated = changes.timed & (changes.at >= changes.arrival - _OLDEST)
-        time = np.where(dated, changes.at, np.maximum(changes.at, changes.arrival))
-        silent = np.isin(reason_of(changes.verdict), [Reason.LINK_DOWN, Reason.WARMING_UP])
-        time = np.where(silent, time, np.maximum.accumulate(np.where(silent, -NEVER, time)))
+    def _own(self, samples: Samples) -> Samples:
+        samples = samples._replace(channel=self._place[samples.channel])
+        return take(samples, samples.channel >= 0)
+
+    def _add_history(self, history: History, samples: Samples) -> None:
+        samples = samples._replace(arrival=np.maximum(samples.arrival, samples.time))
+        changes = self._intake.for_history(samples).judge(samples)
+        newest = np.full(len(self._keys), history.end)
+        if not history.complete:  # a change may be missing after a signal's last sample
+            newest[changes.channel] = changes.at
+        expires = np.where(changes.expires >= NEVER, newest[changes.channel], changes.expires)
+        self._past.append(changes._replace(expires=expires))
+
+    def _piece(self, changes: Changes, time: Times, unit: str | None) -> Piece:
         order = np.argsort(time, kind="stable")
         changes, time = take(changes, order), time[order]
-
         status = np.where(changes.expires < time, Status.BAD, quality_of(changes.verdict))
         end = max(self._end, time.item(-1)) + 1
         lapses = np.flatnonzero((status < Status.BAD) & (changes.expires < np.append(time[1:], end) - 1))
@@ -109,6 +122,25 @@ class _Stretch:
         value = np.insert(changes.value, lapses + 1, np.nan)
         tag = make_tag(time, value, np.insert(status, lapses + 1, Status.BAD), unit)
         return Piece(replace(tag, judged=bool(self._rules)), np.array([[min(self._start, time[0]), end]]))
+
+
+def _by_channel(parts: list[Changes], count: int) -> Iterator[Changes | None]:
+    if not parts:
+        yield from [None] * count
+        return
+    changes = join(parts)
+    parts.clear()
+    order = np.argsort(changes.channel, kind="stable")
+    for start, end in pairwise(np.searchsorted(changes.channel, np.arange(count + 1), sorter=order).tolist()):
+        yield take(changes, order[start:end]) if end > start else None
+
+
+def _times_heard(changes: Changes) -> Times:
+    """A link event has no time of its own, and a session's first value may be dated long ago."""
+    dated = changes.timed & (changes.at >= changes.arrival - _OLDEST)
+    time = np.where(dated, changes.at, np.maximum(changes.at, changes.arrival))
+    silent = np.isin(reason_of(changes.verdict), [Reason.LINK_DOWN, Reason.WARMING_UP])
+    return np.where(silent, time, np.maximum.accumulate(np.where(silent, -NEVER, time)))
 
 
 def _choose(checkpoint: Checkpoint, wanted: Collection[Key]) -> tuple[list[Key], list[str | None], Indexes, Rules]:
