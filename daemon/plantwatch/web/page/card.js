@@ -109,7 +109,7 @@ function shadowLine({ shadow, values }) {
   const [error, ours] = [shadow.values, values].map((each) => each[`${output}_error`]);
   const notes = [
     shadow.reason && `${shadow.quality}, ${shadow.reason.replaceAll("_", " ")}`,
-    known(error) && `error ${number(error)}${known(ours) ? `, against ${number(ours)}` : ""}`,
+    known(error) && `lab error ${number(error)}${known(ours) ? `; the running model has ${number(ours)}` : ""}`,
   ].filter(Boolean).join(" · ");
   const value = element("span", "", text(last(shadow.values[output]), shadow.units[output]), element("small", "", notes));
   return element("ul", "signals candidate", element("li", "", element("span", "", `Shadow ${shadow.model}`), value));
@@ -168,10 +168,10 @@ export function card(monitor, lapsed, now) {
         figure(monitor),
         limit && element("p", "near", limit),
         signals(monitor),
-        monitor.shadow && shadowLine(monitor),
-        dueLine(monitor),
         ...monitor.alerts.map((alert) => alertLine(alert, now)),
         monitor.why && element("p", `why ${monitor.quality === "uncertain" ? "uncertain" : "plain"}`, monitor.why),
+        dueLine(monitor),
+        monitor.shadow && shadowLine(monitor),
       ];
   const summary = element("summary", "", element("span", "", "Details"), !lapsed && dataQuality(monitor, now));
   const more = element("details", "", summary, element("dl", "", lapsed ? [] : facts(monitor)));
