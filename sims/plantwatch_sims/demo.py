@@ -5,7 +5,6 @@ import shutil
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -60,12 +59,14 @@ class _HeldClock(Clock):
 
 def demo_command(
     listen: Annotated[str, typer.Option(help="The address of the page and of /metrics.")] = "127.0.0.1:9469",
+    mqtt_port: Annotated[int, typer.Option(min=0, max=65535, help="The broker's port; 0 is any free one.")] = 1883,
+    opcua_port: Annotated[int, typer.Option(min=0, max=65535, help="The OPC UA server's port, likewise.")] = 4840,
 ) -> None:
     """Run a simulated plant, a broker and the daemon on this machine, until Ctrl-C."""
     split_address(listen)
     set_up_logging()
-    mqtt_port, opcua_port = _free_port(1883), _free_port(4840)
-    text = CONFIG.read_text().replace(":1883", f":{mqtt_port}").replace(":4840", f":{opcua_port}")
+    mqtt_port, opcua_port = _free_port(mqtt_port), _free_port(opcua_port)
+    text = CONFIG.read_text().replace(':1883"', f':{mqtt_port}"').replace(':4840"', f':{opcua_port}"')
     with TemporaryDirectory(prefix="plantwatch-demo-") as scratch:
         config = Path(scratch, "demo.toml")
         config.write_text(text)
@@ -176,10 +177,10 @@ def _label_lines(results: Results) -> Iterator[tuple[Payload, str]]:
         yield record, " ".join(words)
 
 
-def _free_port(usual: int) -> int:
+def _free_port(wanted: int) -> int:
     with socket.socket() as probe:
-        with suppress(OSError):
-            probe.bind(("127.0.0.1", usual))
-            return usual
-        probe.bind(("127.0.0.1", 0))
+        try:
+            probe.bind(("127.0.0.1", wanted))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -153,17 +153,25 @@ def classifier(_):
 
 
 def bands(_):
-    """The shipped bundle's deviation when healthy and under faults, and its cost."""
-    model = Path(pump.__file__).with_name("bundles") / "pump.onnx"
-    healthy = pd.concat([published(model, pump.simulate(100_000, seed=UNSEEN + each)) for each in range(5)]).deviation
-    print(f"healthy: deviation above 1 for {healthy.gt(1).mean():.2%} of the time, and at most {healthy.max():.2f}")
-    for fault in (pump.Fault("bearing", 1000, growth=3600), pump.Fault("imbalance", 1000, growth=3600)):
-        results = published(model, pump.simulate(8000, seed=UNSEEN, switches=[], faults=[fault]))
-        first, last = results.deviation.gt(2).idxmax(), results.iloc[-1]
-        print(
-            f"{fault.kind}, growing for an hour: above 2 after {first - fault.at} s, in the end {last.deviation:.1f} "
-            f"({last.furthest}); labels {set(results.label)}"
-        )
+    """The deviation when healthy and under faults, with the bands of 0.1.0 and the shipped bundle; and its cost."""
+    released = Path(__file__).parents[1] / "released/0.1.0/bundles/pump.onnx"
+    summer = pump.simulate(100_000, seed=UNSEEN + 5)
+    summer[[name for name, unit in pump.UNITS.items() if unit == "degC"]] += 8
+    for model in released, Path(pump.__file__).with_name("bundles") / "pump.onnx":
+        print(model)
+        for name, frames in {
+            "healthy": [pump.simulate(100_000, seed=UNSEEN + each) for each in range(5)],
+            "8 K warmer": [summer],
+        }.items():
+            found = pd.concat([published(model, frame) for frame in frames]).deviation
+            print(f"  {name}: above 1 for {found.gt(1).mean():.2%} of the time, and at most {found.max():.2f}")
+        for fault in (pump.Fault("bearing", 1000, growth=3600), pump.Fault("imbalance", 1000, growth=3600)):
+            results = published(model, pump.simulate(8000, seed=UNSEEN, switches=[], faults=[fault]))
+            after = [f"{(results.deviation.loc[fault.at :].gt(each).idxmax() - fault.at) / 60:.0f}" for each in (1, 3)]
+            print(
+                f"  {fault.kind}, growing for an hour: above 1 and 3 after {' and '.join(after)} min "
+                f"({results.furthest.iloc[-1]}); labels {set(results.label)}"
+            )
     task, assets = (
         Regimes(Bundle.load(model), Monitor(model=model, parameters={"bands_of": "history"})),
         [*map(str, range(200))],

@@ -10,9 +10,10 @@ from tests.support import free_port, wait_for
 from tests.support.mosquitto import Subscriber
 
 
-def test_the_demo_shows_all_five_methods_and_a_transient_and_leaves_nothing_behind(tmp_path):
+def test_the_demo_shows_every_method_and_a_transient_and_leaves_nothing_behind(tmp_path):
     log = tmp_path / "demo.log"
     command = [sys.executable, "-m", "plantwatch", "demo", "--listen", f"127.0.0.1:{free_port()}"]
+    command += ["--mqtt-port", str(free_port()), "--opcua-port", str(free_port())]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as demo:
         try:
             wait_for(lambda: "label=steady" in log.read_text() or demo.poll() is not None, 90)
@@ -21,7 +22,7 @@ def test_the_demo_shows_all_five_methods_and_a_transient_and_leaves_nothing_behi
                 def shown():
                     return {(each["asset"], each["monitor"]) for each in heard.results() if each["values"]}
 
-                wait_for(lambda: len(shown()) == 12, 60, "every monitor to give values")
+                wait_for(lambda: len(shown()) == 14, 60, "every monitor to give values")
                 wait_for(
                     lambda: "tube_rupture" in json.dumps([each["values"].get("label") for each in heard.results()]), 120
                 )

@@ -135,6 +135,7 @@ def demo():
     """Its address and its config."""
     listen = f"127.0.0.1:{free_port()}"
     command = [sys.executable, "-m", "plantwatch", "demo", "--listen", listen]
+    command += ["--mqtt-port", str(free_port()), "--opcua-port", str(free_port())]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             config = Path(next(line for line in process.stdout if line.startswith("Config")).split()[1])
@@ -160,6 +161,7 @@ def test_the_page_plots_each_kind_of_monitor(demo, tmp_path):
 
         expect(card(page, "tower", "water").locator(".badge")).to_have_text("No alert")  # whatever its labels say
         expect(card(page, "tower", "water").locator(".signals")).to_contain_text(re.compile(r"ph.*\d.*was \d"))
+        expect(card(page, "pump2", "health")).to_contain_text(re.compile("abnormal.*bearing_2"))
         expect(card(page, "pump2", "regime").get_by_role("img")).to_have_accessible_name("Plot of deviation")
         page.get_by_role("searchbox").fill("high_risk")
         expect(page.locator(".names")).to_have_text(["tower water"])
