@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from plantwatch.engine.quality import QUALITIES
 from plantwatch.engine.task import Batch
-from plantwatch.monitors.stages.drift import can_drift
+from plantwatch.monitors.stages.drift import Drift
 from plantwatch.runtime.setup import Config
 from plantwatch.values.times import HOUR, MINUTE
 from plantwatch.web.metrics import horizons
@@ -36,7 +36,7 @@ def make_dashboards(config: Config, batches: Sequence[Batch], rules: Sequence[Ru
 
 
 def _drifts(batch: Batch) -> bool:
-    return can_drift(batch.common.inputs)
+    return any(isinstance(stage, Drift) for stage in batch.common.stages(batch.only([0])))
 
 
 def _fleet(batches: Sequence[Batch], rules: Sequence[Rule]) -> Json:
