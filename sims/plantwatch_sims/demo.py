@@ -164,8 +164,9 @@ async def _narrate(service: Service, past: list[Recent]) -> None:
 
 
 def _label_lines(results: Results) -> Iterator[tuple[Payload, str]]:
-    """Each result of a monitor that has labels, in words."""
-    fields = [each for each in results.batch.fields if each.labels and each.metric]
+    """Each result of a monitor that has labels, in words. A value that names a signal changes too often."""
+    signals = {each.name for each in results.batch.common.inputs}
+    fields = [each for each in results.batch.fields if each.labels and each.metric and each.labels[0] not in signals]
     columns = {each.name: results.column(each) for each in fields} if results.values else {}
     for index, record in enumerate(results.records() if fields else ()):
         words = []
