@@ -1,4 +1,4 @@
-"""Machines that break the health task's assumptions of straight lines, Gaussian noise and no delay. A row is a minute."""
+"""Machines that break the health task's assumptions: straight lines, Gaussian noise, no delay. Rows are minutes."""
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ def weather(random, rows):
 
 
 def fan(random, rows, stops=False):
-    """Flow, head and power go with the speed, its square and its cube. Noise has long tails, and grows with the signal."""
+    """Flow, head and power go with the speed, its square and its cube. Noise has long tails, and is in proportion."""
     speed = lagged(stays(random, rows, np.linspace(0.4, 1, 25), 90), 3)
     if stops:
         speed = speed * stays(random, rows, [0, 1, 1], 400)

@@ -8,16 +8,21 @@ import os
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.engine.settings import Monitor
 from plantwatch.monitors.tasks.health import Health
 from plantwatch_export import replay_frame, train
 from plantwatch_sims import pump
+from tests.bench import hard_machines
+from tests.support.stages import Stages
 
 DAY = 86_400
 FIRST_YEAR, SECOND_YEAR = 7411, 7628  # rows of the gas turbine
@@ -103,6 +108,41 @@ def simulated_pump(data, folder):
         )
 
 
+def later_and_faulty(name, folder, healthy, later, period, conditions=()):
+    """The false alarms in later history; then 60 ticks at a time of one signal are raised, and the last 30 count."""
+    model, later = trained(folder, healthy, period, conditions=list(conditions)), later.reset_index(drop=True)
+    line = f"{name}: {published(model, later).alarm.mean():.2%} of later history alarms"
+    watched = [each for each in healthy if each not in ("time", *conditions)]
+    faults = list(zip(range(500, len(later) - 60, max(len(later) // 40, 130)), cycle(watched)))
+    for size in 0.5, 2:
+        faulty = later.copy()
+        for onset, signal in faults:
+            faulty.loc[onset : onset + 59, signal] += size * healthy[signal].std()
+        named = published(model, faulty).set_index("time").named.reindex(pd.to_datetime(later.time, utc=True))
+        share = np.mean([named.iloc[onset + 30 : onset + 60].eq(signal).mean() for onset, signal in faults])
+        line += f"; {share:.0%} named at {size} standard deviations"
+    print(line, flush=True)
+
+
+def hard(data, folder):
+    for name, (machine, conditions) in hard_machines.MACHINES.items():
+        rows = hard_machines.simulate(machine, days=42, seed=1)
+        cut = 28 * hard_machines.DAY
+        later_and_faulty(name, folder, rows[:cut], rows[cut:], "1min", conditions)
+
+
+def other_plants(data, folder):
+    """Nobody has said that these histories are healthy throughout."""
+    rows = pd.read_csv(data / "ett/ETTh1.csv", parse_dates=["date"]).rename(columns={"date": "time"})
+    later_and_faulty("transformer", folder, rows[:8640], rows[8640:14_400], "1h")
+    rows = pd.read_csv(data / "sulfur-unit/history.csv", parse_dates=["time"])
+    later_and_faulty("sulfur unit", folder, rows[:7000], rows[7000:], "1min")
+    rows = pd.read_parquet(data / "skab/healthy.parquet")
+    later_and_faulty("skab's healthy run", folder, rows[:4000], rows[4000:], "1s")
+    rows = pd.read_csv(data / "gas-turbine/train.csv", parse_dates=["time"])[FIRST_YEAR:]
+    later_and_faulty("turbine, third year", folder, rows[:SECOND_YEAR], rows[SECOND_YEAR:], "1h", ["AT", "AP", "AH"])
+
+
 def like_machine(rows, seed, period):
     """20 signals that follow three hidden drivers, each machine in its own way."""
     random = np.random.default_rng(seed)
@@ -138,6 +178,22 @@ def live_cost(data, folder):
         print(f"{name}: {(time.process_time() - started) / 90 * 1000:.1f} us for a result, stages and JSON")
 
 
+def baseline_cost(data, folder, assets=1000, ticks=3600):
+    """The ticks at which the baselines of 1,000 machines end, all at one time."""
+    rows = like_machine(ticks, 0, "1s")
+    period = {"from": datetime.fromtimestamp(0, UTC), "until": datetime.fromtimestamp(ticks, UTC)}
+    bundle = train({"task": "health", "period": "1s"}, history=rows).bundle
+    task = Health(bundle, Monitor(model=Path(), parameters={"baselines": [period]}))
+    stages = Stages(task, [f"m{each}" for each in range(assets)])
+    windows = sliding_window_view(rows.iloc[:, :20].to_numpy(), task.window, axis=0).swapaxes(1, 2)
+    seconds = []
+    for tick in [*range(task.window, ticks - 400, 9), *range(ticks - 400, ticks)]:
+        started = time.process_time()
+        stages.run([tick * task.period], windows[None, [tick - task.window] * assets], np.ones((1, assets), bool))
+        seconds.append(time.process_time() - started)
+    print(f"{assets} baselines: a usual tick takes {np.median(seconds):.3f} s, and the longest {max(seconds):.3f} s")
+
+
 def training_cost(data, folder, machines=40):
     for each in range(machines):
         like_machine(525_600, each, "1min").to_parquet(folder / f"m{each}.parquet", use_dictionary=False)
@@ -151,9 +207,12 @@ def training_cost(data, folder, machines=40):
 
 
 def main():
-    parts = {each.__name__: each for each in (training_cost, live_cost, skab, tep, turbine, simulated_pump)}
+    accuracy = skab, tep, turbine, simulated_pump, hard, other_plants
+    parts = {each.__name__: each for each in (training_cost, live_cost, baseline_cost, *accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds skab/, tep/ and gas-turbine/")
+    parser.add_argument(
+        "data", type=Path, help="the folder that holds skab/, tep/, gas-turbine/, ett/ and sulfur-unit/"
+    )
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     for name in arguments.only:

@@ -35,4 +35,5 @@ def test_the_demo_shows_every_method_and_a_transient_and_leaves_nothing_behind(t
     assert children
     assert not any(child.is_running() for child in children)
     assert "Traceback" not in log.read_text()
+    assert "hung up" not in log.read_text().partition("running:")[0]
     assert "clock_offset" not in log.read_text()  # the plant and the daemon agree on the time

@@ -135,6 +135,21 @@ def test_a_network_wins_where_signals_follow_a_curve(tmp_path, learnt):
     assert (set(found.label[29:2000]), set(found.drivers[2020:])) == ({"normal"}, {"bearing"})
 
 
+def test_frequent_wild_samples_neither_alarm_nor_hide_a_small_drift(tmp_path, learnt):
+    def spiky(number):
+        random, history = np.random.default_rng(number), machine(4000, seed=number)
+        history[WATCHED] += (random.random((4000, 5)) < 0.003) * random.choice([-20, 20], (4000, 5))
+        return history
+
+    trained, model = fit(spiky(0), tmp_path, network="linear")
+    history = spiky(1)
+    history.loc[3000:, "flow"] += 1.5
+    found = results(model, history)
+    assert found.label[29:3000].eq("abnormal").mean() < 0.01
+    assert found.drivers[3030:].str.startswith("flow").mean() > 0.95
+    assert ["wild samples" in str(each.verdict) for each in (trained, learnt[0])] == [True, False]
+
+
 def test_a_longer_window_wins_where_a_signal_lags_far_behind_a_condition(tmp_path):
     def lagging(number):
         random, history = np.random.default_rng(number), machine(12_000, seed=number)

@@ -1,6 +1,7 @@
-"""Choose the graph: how far back the conditions count, and whether a network should bend them."""
+"""Choose the graph: how far back the conditions count, whether a network should bend them, and whether spikes count."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 
 from plantwatch.engine.arrays import Indexes
 from plantwatch.monitors.stages.health.fit import Method, fit, residuals_of
-from plantwatch.monitors.stages.health.normal import NOW
+from plantwatch.monitors.stages.health.normal import LONG, NOW
+from plantwatch.monitors.stages.health.stretches import fit_to_sound_part
 from plantwatch_export.learners.health.graph import Summaries
 from plantwatch_export.learners.health.machine import Machine, thinned
 from plantwatch_export.learners.health.recipe import HealthRecipe
@@ -18,6 +20,7 @@ LONGER = (4, 16)  # the other windows to try, in spans
 FITTED = 0.7  # the share of the history that candidates are fitted on; the rest scores them
 MOST_WINDOWS = 10_000
 LEAD = 0.9  # a costlier candidate must bring the error down to this share of the best so far
+DESPIKED_LEAD = 0.75  # medians lose what happens in one tick, so they must bring the limits down to this share
 BENDS, WIDTH = 4, 32
 BATCH, LEARNING_RATE = 256, 0.01
 
@@ -30,7 +33,7 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return f"{self.network}, window {self.graph.window}"
+        return f"{self.network}, window {self.graph.window}" + ", without spikes" * self.graph.despike
 
 
 class Bends(nn.Module):
@@ -55,8 +58,8 @@ def hold_contest(machine: Machine, method: Method, recipe: HealthRecipe) -> tupl
     ticks = thinned(machine.ticks(windows[-1]), MOST_WINDOWS)
     early, late = np.split(ticks, [int(FITTED * len(ticks))])
 
-    def entered(network: str, window: int, bends: Bends | None = None) -> Candidate:
-        graph = Summaries(inputs, method.watched, span, window, bends)
+    def entered(network: str, window: int, bends: nn.Module | None = None, *, despike: bool = False) -> Candidate:
+        graph = Summaries(inputs, method.watched, span, window, bends, despike=despike)
         return Candidate(network, graph, _error(graph, machine, early, late, method))
 
     candidates = [entered("linear", window) for window in windows]
@@ -67,6 +70,10 @@ def hold_contest(machine: Machine, method: Method, recipe: HealthRecipe) -> tupl
         bends = _train(rows[:, winner.graph.conditions], rows[:, method.watched], recipe)
         candidates.append(entered("dense", winner.graph.window, bends))
         winner = candidates[-1] if only_dense else _best([winner, candidates[-1]])
+    despiked = entered(winner.network, winner.graph.window, winner.graph.bends, despike=True)
+    with_spikes, without = (_limit(each.graph, machine, ticks, method) for each in (winner, despiked))
+    if without < DESPIKED_LEAD * with_spikes:
+        return despiked, [*candidates, despiked]
     return winner, candidates
 
 
@@ -81,8 +88,21 @@ def _best(candidates: list[Candidate]) -> Candidate:
 def _error(graph: Summaries, machine: Machine, early: Indexes, late: Indexes, method: Method) -> float:
     normal = fit(machine.healthy(early, graph), method).normal
     residuals = residuals_of(graph.features(machine.rows, late), normal.centre, normal.weights)[:, NOW]
-    spread = machine.rows[np.concatenate([early, late])][:, method.watched].std(axis=0, dtype=float)
-    shares = np.sqrt(np.square(residuals).mean(axis=0))[spread > 0] / spread[spread > 0]
+    rows = machine.rows[np.concatenate([early, late])]
+    return _mean_share(np.sqrt(np.square(residuals).mean(axis=0)), rows[:, method.watched])
+
+
+def _limit(graph: Summaries, machine: Machine, ticks: Indexes, method: Method) -> float:
+    """For a slow drift. A few spikes are left out as unhealthy stretches, and do not widen it."""
+    healthy = machine.healthy(ticks, graph)
+    normal = fit_to_sound_part(healthy, method, method.fewest(healthy.features.shape[2]))[0].normal
+    return _mean_share(normal.limit[LONG], healthy.readings[:, method.watched])
+
+
+def _mean_share(sizes: NDArray[Any], rows: NDArray[np.float32]) -> float:
+    """The geometric mean of `sizes: [signals]`, each as a share of its signal's spread in `rows`."""
+    spread = rows.std(axis=0, dtype=float)
+    shares = sizes[spread > 0] / spread[spread > 0]
     return float(np.exp(np.log(np.maximum(shares, 1e-6)).mean())) if len(shares) else 1.0
 
 

@@ -14,10 +14,16 @@ CHUNK_VALUES = 2**19  # of windows at a time, so that they stay in the processor
 
 
 class Summaries(nn.Module):
-    def __init__(self, inputs: int, watched: Sequence[int], span: int, window: int, bends: nn.Module | None) -> None:
-        """`bends` maps a row of conditions to more of them, for signals that do not follow in a straight line."""
+    def __init__(
+        self, inputs: int, watched: Sequence[int], span: int, window: int, bends: nn.Module | None, *, despike: bool
+    ) -> None:
+        """`bends` maps a row of conditions to more of them, for signals that do not follow in a straight line.
+
+        With `despike`, a lone wild sample shows in no summary but the newest value.
+        """
         super().__init__()
         self.span, self.window, self.bends = span, window, bends
+        self.despike = despike
         self.watched = list(watched)
         self.conditions = [each for each in range(inputs) if each not in watched]
         ticks = averaged(span)
@@ -47,6 +53,8 @@ class Summaries(nn.Module):
     def _summarise(self, rows: Tensor) -> Tensor:
         """`[batch, summaries, signals]` of `[batch, span, signals]`."""
         newest = rows[:, -1:]
+        if self.despike:
+            rows = _medians_of_three(rows)
         means = self._means @ (rows - newest) + self._is_level * newest
         steps = rows[:, -self._long :] - rows[:, -self._long - 1 : -1]
         return torch.cat([means, steps.abs().mean(1, keepdim=True)], 1)
@@ -68,3 +76,10 @@ class Summaries(nn.Module):
     def features_of_windows(self, windows: NDArray[np.float32]) -> Singles:
         outputs = {name: each.numpy() for name, each in self(torch.from_numpy(windows)).items()}
         return features_of(outputs["summaries"], outputs.get("context"))
+
+
+def _medians_of_three(rows: Tensor) -> Tensor:
+    """Of each row and its neighbours, in `[batch, span, signals]`. The ends repeat the medians next to them."""
+    before, own, after = rows[:, :-2], rows[:, 1:-1], rows[:, 2:]
+    medians = torch.maximum(torch.minimum(before, own), torch.minimum(torch.maximum(before, own), after))
+    return torch.cat([medians[:, :1], medians, medians[:, -1:]], 1)

@@ -62,7 +62,8 @@ class Account:
 
     def text(self) -> str:
         watched = counted(len(self._signals), "signal")
-        return f"{watched} watched, by the {self._winner.network} model."
+        spikes = " The history has many lone wild samples, so such samples are ignored." * self._winner.graph.despike
+        return f"{watched} watched, by the {self._winner.network} model.{spikes}"
 
     def measures(self) -> dict[str, dict[str, float]]:
         return {each.name: {"error, % of spread": 100 * each.error} for each in self._candidates}
