@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class Sheet(NamedTuple):
     separator: str  # empty for a workbook
 
 
+@lru_cache(maxsize=1024)  # every row repeats its asset and signal
 def key(name: str) -> str:
     """What a heading is matched by: "Sample Time" and "sample_time" are the same."""
     return re.sub(r"[\W_]+", "", normalised(name).casefold())

@@ -45,7 +45,7 @@ def _fit(layer: nn.Linear, features: Tensor, targets: Tensor, penalties: Sequenc
     count, weights, evidence = len(features), [], []
     for gain in GAINS:
         x, y = _less_drift(features, gain), _less_drift(targets, gain)
-        spread, axes = torch.linalg.eigh(x.T @ x / count)
+        spread, axes = _principal_axes(x)
         spread = spread.clamp(min=0)[:, None]  # [features, 1]
         along = axes.T @ (x.T @ y) / count  # [features, outputs]
         for penalty in penalties:
@@ -57,6 +57,17 @@ def _fit(layer: nn.Linear, features: Tensor, targets: Tensor, penalties: Sequenc
     weight = (torch.stack(evidence).softmax(0)[:, None] * torch.stack(weights)).sum(0)
     bias = (targets - features.double() @ weight).mean(0)
     layer.load_state_dict({"weight": weight.T, "bias": bias})
+
+
+def _principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The variances `[axes]` and directions `[features, axes]` of `x: [examples, features]`."""
+    count, features = x.shape
+    if count >= features:
+        spread, axes = torch.linalg.eigh(x.T @ x / count)
+        return spread, axes
+    # The cost is the cube of the matrix's size, and lab samples are often far fewer than a wide window's features.
+    spread, mixes = torch.linalg.eigh(x @ x.T / count)
+    return spread, nn.functional.normalize(x.T @ mixes, dim=0) * (spread > 1e-12 * spread[-1])
 
 
 def _less_drift(values: Tensor, gain: float) -> Tensor:

@@ -50,7 +50,7 @@ class Player:
         self.end = min(-(-self.newest // self._period) * self._period, until)  # the last tick
         times = [tag.time for tag in tags.values()] or [np.array([each.reported_time for each in labs])]
         _check_span(self.start, self.end, self._period, max(times, key=len))
-        self._lateness = max(batch.lateness for batch in plan.batches)
+        self._latenesses = [batch.lateness for batch in plan.batches]
         tick_before = (self.start - 1) // self._period * self._period  # the same for all runs that play together
         self.engine = Engine(_trusting(plan.circuit, self._tags), tick_before, span=(self.start, self.end))
         self.engine.feed_labs(labs)
@@ -80,7 +80,8 @@ class Player:
                 self.engine.feed(Samples(numbers.repeat(stop - starts), time, time, value, status))
             starts = stop
             self.report((end - self.start) / max(self.end - self.start, 1))
-            yield from self.engine.run(end + self._lateness * (end == self.end))
+            # Ticks close as far as all samples have been fed, and at the end all do.
+            yield from self.engine.run(end + (max if end == self.end else min)(self._latenesses))
 
 
 def find_tags(
