@@ -68,9 +68,11 @@ def reading(assets, days):
         line = Timeline(Sum(SIGNALS, period=60), assets=map(str, range(assets)))
         step = max(60_000 // (21 * assets), 10) * 60
         with Recorded(folder, line, Recording(keep=1)) as made:
+            made.journal.add = lambda step: None  # as if the samples were long gone
             for start in range(0, days * 86_400, step):
-                made.checkpoint()
                 made.play(range(start, start + step, 60), **{each: rng.normal(size=step // 60) for each in SIGNALS})
+                wait_for(made.journal._rows._queue.empty)
+            made.checkpoint()
         size = sum(path.stat().st_size for path in row_files(folder))
         print(f"{assets:,} assets of 21 signals, {days} days of minutes: {size / 1e6:.0f} MB")
         parts = {"all": {}, "one asset": {"asset": ["0"]}, "the last day": {"since": "1d"}}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from plantwatch.values.errors import UserError, at, suggest
-from plantwatch.values.times import NEVER, Duration
+from plantwatch.values.times import DAY, NEVER, Duration
 from plantwatch_export.history.moments import parse_moment
 from plantwatch_export.history.names import Names
 from plantwatch_export.history.recorded.contents import Contents, Key
@@ -13,6 +13,7 @@ from plantwatch_export.history.types import Need, ReadOptions, Tag
 from plantwatch_export.terminal import counted, listed
 
 FEW_BYTES = 50_000_000  # of samples, which are shown as they came unless the rows reach further back
+EARLIEST = 30 * 365 * DAY
 
 Place = tuple[str, str]  # a run and a heading
 
@@ -36,7 +37,9 @@ def read_recording(
         places = {("", heading): whole_names[heading] for heading in wanted if heading in whole_names}
 
     shown = 0 if need else _period_to_show(contents)
-    reading = Reading(contents, *chosen_span(contents, options), bool(need and need.with_stops))
+    since, before = chosen_span(contents, options)
+    # Outside these times, the daemon's clock had not been set yet, or was set back later.
+    reading = Reading(contents, max(since, EARLIEST), min(before, contents.end + DAY), bool(need and need.with_stops))
     tags = reading.tags({key: need.period(*key) if need else shown for key in places.values()})
     notices += contents.notices
     if not any(len(tag.time) for tag in tags.values()):

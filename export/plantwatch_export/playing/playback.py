@@ -90,7 +90,7 @@ class Playback:
 
     def stored_events(self) -> list[Event]:
         """Those of a recording that no result tells of."""
-        return self._recording.events() if self._recording else []
+        return self._recording.events if self._recording else []
 
     def players(self, until: int = NEVER) -> Iterator[Player]:
         """For the state that their engines end in. Runs of the same ticks have one player."""

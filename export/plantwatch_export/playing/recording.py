@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,6 +24,11 @@ from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.recorded.contents import Contents, SampleFile, select
 from plantwatch_export.history.recorded.samples import read_file
 from plantwatch_export.history.recording import check_assets, chosen_span
+
+
+class _Stretch(NamedTuple):
+    plan: Plan
+    files: list[SampleFile]
 
 
 class Recorded:
@@ -49,40 +55,46 @@ class Recorded:
         # A tick closes after its time, so a later file may still give it.
         last += max((batch.lateness for batch in self.plan.batches), default=0)
         files = [each for each in contents.samples if each.end >= since and each.head.now <= last]
-        self._files = [(each, plan) for each in files if (plan := self._plan_for(each))]
-        self.batches = [batch for plan in dict.fromkeys(plan for _, plan in self._files) for batch in plan.batches]
+        self._stretches = list(self._stretches_of(files))
+        self.batches = list(dict.fromkeys(batch for each in self._stretches for batch in each.plan.batches))
+        # No sample tells of an outage of a sink or a change of model, so these are the ones that the daemon stored.
+        self.events = [event for each in self._stretches for event in self._stored_events(each)]
         if not (self.batches or self.needs_rows or self.span != (-NEVER, NEVER)):
             raise UserError(f"{state_dir}: the recording has none of the assets of {setup.path}")
 
     def __iter__(self) -> Iterator[tuple[Job, Results]]:
-        for plan, files in groupby(with_progress(self._files, "playing the recording"), lambda each: each[1]):
-            yield from play_files(plan, (file.path for file, _ in files))
+        paths = [(plan, file.path) for plan, files in self._stretches for file in files]
+        for plan, own in groupby(with_progress(paths, "playing the recording"), lambda each: each[0]):
+            yield from play_files(plan, (path for _, path in own))
 
-    def events(self) -> list[Event]:
-        """Outages of links and changes of model. No sample tells of them, so they are those that the daemon stored."""
-        found = []
-        monitors = {None, *(batch.name for batch in self.batches)}
-        for folder, files in groupby((file for file, _ in self._files), lambda each: each.path.parents[1]):
-            start = max(next(files).head.now, self.span[0])
-            where, values = Filter(kinds=["link", "model"], start=start, end=self.span[1]).sql()
-            rows = select(folder / "past" / "events.sqlite", f"SELECT data FROM event WHERE {where}", *values)
-            for event in (msgspec.msgpack.decode(data, type=Event) for (data,) in rows):
-                assets = [event.asset] if event.asset else event.assets
-                if event.monitor in monitors and not (assets and self._assets.isdisjoint(assets)):
-                    found.append(event)
-        return found
+    def _stored_events(self, stretch: _Stretch) -> Iterator[Event]:
+        monitors = {None, *(batch.name for batch in stretch.plan.batches)}
+        start = max(stretch.files[0].head.now, self.span[0])
+        where, values = Filter(kinds=["link", "model"], start=start, end=self.span[1]).sql()
+        path = stretch.files[0].folder / "past" / "events.sqlite"
+        try:
+            rows = select(path, f"SELECT data FROM event WHERE {where}", *values)
+        except UserError as error:
+            self.notices.append(f"link and model events are left out: {error}")
+            return
+        for event in (msgspec.msgpack.decode(data, type=Event) for (data,) in rows):
+            assets = [event.asset] if event.asset else event.assets
+            if event.monitor in monitors and not (assets and self._assets.isdisjoint(assets)):
+                yield event
 
-    def _plan_for(self, file: SampleFile) -> Plan | None:
-        """A shard has only some of the config's assets, and after a `reshard` others."""
-        folder = file.path.parents[1]
-        key = folder, bytes(file.head.identities)
-        if key not in self._plans:
-            own = {asset for assets, _ in file.head.blocks for asset in assets}
-            sharded = len(self._contents.folders) > 1 or folder.match("shard-*")
-            if self._assets.isdisjoint(own):
-                return None
-            self._plans[key] = self._plan_of(self._assets & own if sharded else self._assets, folder)
-        return self._plans[key]
+    def _stretches_of(self, files: list[SampleFile]) -> Iterator[_Stretch]:
+        """A shard has only some of the config's assets, and after a `reshard`, which is a break, others."""
+        unbroken: list[list[SampleFile]] = []
+        for file in files:
+            if not (unbroken and file.head.continues and unbroken[-1][0].folder == file.folder):
+                unbroken.append([])
+            unbroken[-1].append(file)
+        for some in sorted(unbroken, key=lambda each: each[0].head.now):
+            heads = {bytes(file.head.identities): file.head for file in some}.values()
+            own = self._assets & {asset for head in heads for assets, _ in head.blocks for asset in assets}
+            sharded = len(self._contents.folders) > 1 or some[0].folder.match("shard-*")
+            if own:
+                yield _Stretch(self._plan_of(own if sharded else self._assets, some[0].folder), some)
 
     def _plan_of(self, assets: frozenset[str], folder: Path) -> Plan:
         granted = read_granted(folder)

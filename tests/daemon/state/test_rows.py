@@ -168,3 +168,10 @@ def test_a_newer_format_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"rows 1", b"rows 2"))
     with pytest.raises(UserError, match="row format 2, newer"):
         stored(tmp_path)
+
+
+def test_rows_from_before_the_clock_was_set_do_not_stay(tmp_path):
+    with Recorded(tmp_path, Timeline(Sum(period=60), start=-1e9 - 20, live=True)) as made:
+        made.play([-1e9 - 20], a=1, until=-1e9 + 100)
+        made.play([0], a=1)
+    assert seconds(stored(tmp_path)["m"]) == [0]

@@ -1,6 +1,7 @@
 """A daemon's recording as history."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -232,3 +233,11 @@ def test_history_that_repaired_a_window_is_history_here_too(tmp_path, kind):
         made.journal.add(Step.of_history(line.engine.now, history))
     keep_only(kind, tmp_path)
     assert list(rows_of(tmp_path).values())[:20] == list(range(20))
+
+
+def test_rows_of_a_clock_that_was_years_ahead_are_not_read(tmp_path):
+    for start in 3e8, 0:
+        shutil.rmtree(tmp_path / "journal", ignore_errors=True)  # as the manual advises
+        with Recorded(tmp_path, Timeline(start=start)) as made:
+            made.play([start], a=1)
+    assert list(rows_of(tmp_path)) == [0]

@@ -91,3 +91,12 @@ def test_the_recipe_that_inspect_writes_names_the_inputs_as_the_config_does(plan
         main(["inspect", str(folder / "state"), "--recipe", str(folder / "starter.toml"), "--target", "y"])
     trained = train(folder / "starter.toml", changes={"network": "ridge"})
     assert [(each.name, each.unit) for each in trained.bundle.manifest.inputs] == [("a", "kPa"), ("b", None)]
+
+
+def test_a_bundle_is_retrained_from_one_asset_by_the_command(plant, tmp_path):
+    folder, now = plant
+    with pytest.raises(SystemExit, match="0"):
+        options = ["--history", folder / "state", "--asset", "q", "--out", tmp_path / "new.onnx"]
+        main(["train", *map(str, [folder / "old.onnx", *options])])
+    results = replay_frame(tmp_path / "new.onnx", now["q"].drop(columns="y")).results
+    assert np.abs(results.y - 3 - now["q"].y).mean() < 0.15

@@ -20,7 +20,8 @@ from plantwatch.values.times import SECOND, format_duration
 
 log = logging.getLogger(__name__)
 
-WRITE_EVERY = 10 * SECOND  # the most rows that a kill loses; those of a slower monitor are written at once
+WRITE_EVERY = 10 * SECOND  # the rows of a monitor that is as slow as this are written at once
+LONGEST_WAIT = 30 * SECOND  # where there are many batches, each is written less often. A kill loses what waits
 MOST_WAITING = 200_000  # values of one batch, after which they are written sooner
 MOST_UNSAVED_BYTES = 20_000_000  # of rows that wait for a slow or full disk; the oldest of the largest go first
 
@@ -28,10 +29,11 @@ MOST_UNSAVED_BYTES = 20_000_000  # of rows that wait for a slow or full disk; th
 class _Tap:
     """Gathers a stream's rows, since writing each by itself would cost more than making it."""
 
-    def __init__(self, stream: Stream, hand_in: Callable[[Stream, list[Taken]], None]) -> None:
+    def __init__(self, stream: Stream, wait: int, hand_in: Callable[[Stream, list[Taken]], None]) -> None:
         self._stream, self._hand_in = stream, hand_in
         self._parts: list[Taken] = []
-        self._room = self._most = max(min(WRITE_EVERY // stream.period, MOST_WAITING // stream.width), 1)  # ticks
+        ticks = 1 if stream.period >= WRITE_EVERY else wait // stream.period
+        self._room = self._most = max(min(ticks, MOST_WAITING // stream.width), 1)
 
     def __call__(self, taken: Taken) -> None:
         times = taken.rows.times
@@ -71,7 +73,8 @@ class Recorder:
         self._queue.put(self.store.start_afresh)
         self._engine, self._limits = weakref.ref(engine), limits
         streams = make_streams(plan, max(limits.most_bytes, 1e6 * DEFAULT_MB)) if limits.enabled else []
-        self._taps = [_Tap(stream, self._hand_in) for stream in streams]
+        wait = min(max(len(streams) * SECOND, WRITE_EVERY), LONGEST_WAIT)
+        self._taps = [_Tap(stream, wait, self._hand_in) for stream in streams]
         for stream, tap in zip(streams, self._taps, strict=True):
             engine.runners[stream.wiring.batch].watcher = tap
         if thinned := {each.wiring.batch.name: format_duration(each.period) for each in streams if each.stride > 1}:

@@ -25,6 +25,7 @@ class _Open:
     path: Path
     start: int  # of its records
     rows: int
+    began: int  # the time of its first row
 
 
 class RowStore:
@@ -56,20 +57,19 @@ class RowStore:
 
     def append(self, stream: Stream, block: Block, allowed: float, keep: int) -> None:
         """If it raises OSError, it may be tried again."""
+        most_rows = min(allowed / PARTS, MOST_FILE_BYTES) / stream.record.itemsize
+        self._write(stream, block, max(most_rows, LEAST_ROWS), keep // PARTS)
         self._drop_old(block.times.item(-1), keep)
-        most_bytes = min(allowed / PARTS, MOST_FILE_BYTES)
-        most_rows = min(most_bytes / stream.record.itemsize, keep / PARTS / stream.period)
-        self._write(stream, block, max(most_rows, LEAST_ROWS))
         while self.size > allowed:
             self._delete(self._least_worth())
 
-    def _write(self, stream: Stream, block: Block, most_rows: float) -> None:
-        record = stream.record
+    def _write(self, stream: Stream, block: Block, most_rows: float, longest: int) -> None:
+        record, now = stream.record, block.times.item(0)
         if stream in self._open and not self._open[stream].path.exists():  # deleted under us
             self.start_afresh()
         current = self._open.get(stream) or self._reopen(stream)
-        if current is None or current.rows >= most_rows:
-            current = self._begin(stream)
+        if current is None or current.rows >= most_rows or abs(now - current.began) >= longest:
+            current = self._begin(stream, now)
         self._open[stream] = current
         with current.path.open("r+b") as file:
             file.seek(current.start + current.rows * record.itemsize)  # over a torn record, if there is one
@@ -83,17 +83,18 @@ class RowStore:
         for path in [each for each in self._in(stream.folder) if each not in taken][-1:]:
             with suppress(FileNotFoundError), path.open("rb") as file:
                 if file.read(len(header)) == header:
-                    size = os.fstat(file.fileno()).st_size
-                    return _Open(path, len(header), (size - len(header)) // stream.record.itemsize)
+                    rows = (os.fstat(file.fileno()).st_size - len(header)) // stream.record.itemsize
+                    began = int.from_bytes(file.read(8), "little", signed=True)  # a record begins with its time
+                    return _Open(path, len(header), rows, began)
         return None
 
-    def _begin(self, stream: Stream) -> _Open:
+    def _begin(self, stream: Stream, now: int) -> _Open:
         number = max((int(path.stem) for path in self._in(stream.folder)), default=0) + 1
         path = self._state_dir / "rows" / stream.folder / f"{number:010}.rows"
         with write_atomically(path) as file:
             start = file.write(stream.header.encode())
         self._note_size(path, start)
-        return _Open(path, start, 0)
+        return _Open(path, start, 0, now)
 
     def _in(self, folder: str) -> list[Path]:
         """Oldest first."""

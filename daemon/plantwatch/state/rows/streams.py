@@ -122,7 +122,7 @@ def make_streams(plan: Plan, bytes_a_day: float) -> list[Stream]:
 def _distinct(wirings: Iterable[Wiring]) -> Iterable[Wiring]:
     """Monitors that read the same, as a shadow and its model mostly do, need their rows once."""
     found: dict[object, Wiring] = {}
-    for wiring in wirings:
+    for wiring in sorted(wirings, key=lambda each: bool(each.batch.shadow_of)):
         inputs = tuple((each.name, each.aggregate) for each in wiring.batch.common.inputs)
         gate = tuple(each.tobytes() for each in wiring.gate)
         found.setdefault((wiring.batch.period, inputs, wiring.inputs.tobytes(), gate), wiring)

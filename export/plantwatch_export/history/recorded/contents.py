@@ -1,5 +1,6 @@
 """What a recording holds, and how far back, without reading its values."""
 
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ class SampleFile:
     size: int
     head: Checkpoint  # without its tables
     end: int  # no step of it is later
+
+    @property
+    def folder(self) -> Path:
+        """Of the daemon or shard that wrote it."""
+        return self.path.parents[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +127,12 @@ def select(path: Path, query: str, *values: object) -> list[tuple[Any, ...]]:
     """From one of the daemon's databases, while it runs too. Nothing, if there is none yet."""
     if not path.exists():
         return []
+    # On a read-only copy, SQLite could not make the files with which readers and a writer take turns.
+    frozen = not os.access(path.parent, os.W_OK) and not any(path.parent.glob(f"{path.name}-*"))
     with at(path):
         try:
-            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=10)) as db:
+            address = f"{path.resolve().as_uri()}?mode=ro&immutable={frozen:d}"
+            with closing(sqlite3.connect(address, uri=True, timeout=10)) as db:
                 return db.execute(query, values).fetchall() if db.execute("PRAGMA user_version").fetchone()[0] else []
         except sqlite3.Error as error:
             raise UserError(f"cannot be read: {error}") from None
