@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import softmax
 
 from plantwatch.monitors.bundle import Bundle
 from plantwatch_export.training.pipeline import train
@@ -73,10 +72,10 @@ def regimes(test):
     frames = [pump.simulate(100_000, seed=seed) for seed in ((100, 101) if test else (2, 3))]
     views = [sliding_window_view(each[names].ffill().to_numpy(np.float32), steps, axis=0)[::97] for each in frames]
     windows = np.concatenate(views).swapaxes(1, 2)
-    whole = softmax(run(bundle, windows), axis=1)
+    whole = run(bundle, windows)
 
     def describe(held):
-        found = softmax(run(bundle, held), axis=1)
+        found = run(bundle, held)
         changed = np.count_nonzero(found.argmax(axis=1) != whole.argmax(axis=1))
         return f"{changed}, {np.quantile(np.abs(found - whole).max(axis=1), 0.99):.3f}"
 

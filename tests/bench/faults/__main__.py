@@ -26,6 +26,7 @@ def main():
         while (share := min((time.monotonic() - started) / 60 / options.minutes, done.total() / options.faults)) < 1:
             if not deck:
                 deck = faults.ENDING + faults.LINKS + faults.HOST + faults.STATE + faults.EDITS + 2 * faults.RELOADS
+                deck += faults.HISTORY
                 random.shuffle(deck)
             if (fault := deck.pop()) not in faults.ENDING or share < 0.5:
                 yield fault

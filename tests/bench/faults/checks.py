@@ -14,7 +14,7 @@ from plantwatch.values.times import NEVER, SECOND, from_datetime
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.playback import Playback
 from tests.bench.faults.quiet import SENTINEL
-from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, PERIOD, WINDOW, is_result
+from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, PERIOD, is_result
 
 # How long a value may stand after the plant has moved on: the signal's max_age, the time allowed for noticing a
 # silent server or broker, and that for passing a stored lab result to the engine.
@@ -43,10 +43,11 @@ def wrong_good_results(rig):
         return starts[value], max(starts[value : value + 2]) if value + 1 < len(starts) else NEVER
 
     def true(result, row):
-        source, time = result["monitor"].replace("chained", "mqtt"), time_of(result) - (WINDOW - 1 - row) * PERIOD
-        raw, newest = (result["values"][f"row{each}"] / rig.gains[result["model"]] for each in (row, WINDOW - 1))
+        source, last = result["monitor"].replace("chained", "mqtt").removeprefix("long_"), len(result["values"]) - 1
+        time = time_of(result) - (last - row) * PERIOD
+        raw, newest = (result["values"][f"row{each}"] / rig.gains[result["model"]] for each in (row, last))
         value = raw if raw == SENTINEL else raw - ASSETS[result["asset"]]
-        skew = max((step for first, last, step in rig.skews if first - SECOND <= time <= last + SECOND), default=0)
+        skew = max((step for start, end, step in rig.skews if start - SECOND <= time <= end + SECOND), default=0)
         if raw == SENTINEL and any(start <= time_of(result) <= end for start, end in rig.sentinel_known):
             return False
         if quiet := {"held": rig.field, "sheet": rig.sheet}.get(source):
@@ -63,7 +64,7 @@ def wrong_good_results(rig):
 
     results = map(json.loads, {payload for _, payload in witnessed(rig) + rig.delivered})
     good = [each for each in results if each["quality"] == "good"]
-    wrong = [each for each in good if not all(true(each, row) for row in range(WINDOW))]
+    wrong = [each for each in good if not all(true(each, row) for row in range(len(each["values"])))]
     return len(good), sorted(wrong, key=time_of)
 
 

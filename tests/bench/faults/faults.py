@@ -8,10 +8,15 @@ import signal
 import sqlite3
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
+import pandas as pd
+
 from plantwatch.values.times import HOUR, SECOND, format_time
+from plantwatch_export.history import ReadOptions
+from plantwatch_export.playing.playback import Playback
+from plantwatch_export.seed import live
 from tests.bench.faults.checks import time_of
 from tests.bench.faults.quiet import SENTINEL
-from tests.bench.faults.rig import ASSETS, OTHER_SENSOR, is_result
+from tests.bench.faults.rig import ASSETS, LONG_WINDOW, OTHER_SENSOR, PERIOD, is_result
 from tests.support import plantwatch, until
 
 
@@ -108,6 +113,34 @@ async def stalled(rig, proxy):
     proxy.flowing.set()
 
 
+async def whole_again(rig, monitor):
+    """Wait for good results of a long window that reaches back to before now, which it cannot have by waiting."""
+    since = rig.host_now()
+
+    def good():
+        results = (json.loads(each.payload) for each in rig.heard.messages[-100:] if each.topic.endswith(monitor))
+        return [time_of(each) for each in results if each["quality"] == "good" and time_of(each) > since]
+
+    await until(good, what=f"a good result of {monitor}")
+    return min(good()) < since + (LONG_WINDOW - 10) * PERIOD
+
+
+@asynccontextmanager
+async def repaired(rig, monitor):
+    """The window is whole before the fault, and is so again sooner than its gap could pass through it."""
+    await whole_again(rig, monitor)
+    yield
+    assert await whole_again(rig, monitor), f"{monitor} was not repaired"
+
+
+async def gateway_away(rig):
+    """Gives the messages that it has stored."""
+    rig.stored = []
+    await a_while(rig, 3, 6)
+    stored, rig.stored = rig.stored, None
+    return stored
+
+
 async def calm(rig):
     """No fault."""
     await asyncio.sleep(2)
@@ -173,6 +206,7 @@ async def server_restart(rig):
     await rig.dcs.start(rig.nodes)
     for asset, value in rig.nodes.items():  # it may have changed during the start
         await rig.dcs.server.get_node(rig.dcs.node(asset)).write_value(value)
+    await rig.store_history()
     rig.serving = True
 
 
@@ -349,11 +383,54 @@ async def lab_file_cut_after_correction(rig):
     await asyncio.sleep(1)
 
 
+async def store_and_forward(rig):
+    """The backlog comes before the live samples or among them, oldest first or newest first."""
+    async with repaired(rig, "long_mqtt"):
+        stored, pause = await gateway_away(rig), rig.random.choice([0, 0.02])
+        for payload in stored[:: rig.random.choice([1, -1])]:
+            rig.gateway.publish("plant/a", payload)
+            if pause:
+                await asyncio.sleep(pause)
+
+
+async def seeded_while_running(rig):
+    async with repaired(rig, "long_mqtt"):
+        frame = pd.DataFrame(map(json.loads, await gateway_away(rig))).rename(columns={"x": "x.a", "y": "y.a"})
+        frame = frame.assign(time=pd.to_datetime(frame.time, utc=True))
+        frame = frame.assign(**{f"{asset}.{name}": -9999.0 for asset in ASSETS for name in "bdef"})
+        await asyncio.sleep(1)
+
+        def seed():
+            plan, tags = Playback(rig.daemon.path, frame, ReadOptions()).samples()
+            own = {key: tag for key, tag in tags.items() if key[1] == "a"}
+            return live.hand_over(rig.folder / "state", plan, live.history_for(plan, own, rig.host_now()))
+
+        assert await asyncio.to_thread(seed)
+
+
+async def history_after_stall(rig):
+    """The server goes on, and keeps what we cannot hear."""
+    rig.restless = True
+    async with repaired(rig, "long_opcua"):
+        rig.proxy.flowing.clear()
+        await a_while(rig, 5, 7)
+        rig.proxy.flowing.set()
+    rig.restless = False
+
+
+async def history_after_kill(rig):
+    rig.restless = True
+    async with repaired(rig, "long_opcua"), killed(rig):
+        await a_while(rig, 2, 4)
+    rig.restless = False
+
+
 ENDING = [kill, kill_in_broker_outage, kill_on_full_disk, kill_between_clock_steps, restart]  # these end the process
-ENDING += [journal_restored, state_deleted_in_broker_outage]
+ENDING += [journal_restored, history_after_kill, state_deleted_in_broker_outage]
 LINKS = [broker_restart, broker_stall, sink_edit_in_broker_stall, server_restart, server_stall]
 LINKS += [broker_and_publisher_die, stall_under_load]
 STATE = [state_deleted, lab_store_restored, lab_file_edited, lab_file_cut_after_correction]
+HISTORY = [store_and_forward, seeded_while_running, history_after_stall]
 EDITS = [new_source, new_limits]
 HOST = [pause, clock_forward, clock_back, clock_wrong, full_disk, full_disk_in_broker_outage]
 RELOADS = [broken_config, broken_model, new_model]

@@ -11,6 +11,7 @@ import json
 import random
 import subprocess
 import time
+from collections import deque
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
@@ -30,6 +31,8 @@ from tests.support.opcua import Plant, Proxy
 PERIOD, WINDOW = 200 * MILLISECOND, 3
 ASSETS = {"x": 0, "y": 1_000_000}  # each adds this to its values, so that one is never taken for the other
 MONITORS = "mqtt", "opcua", "chained", "lab", "held", "sheet"
+LONG = {"long_mqtt": "a", "long_opcua": "b"}  # monitors and their signals; only history fills their windows soon
+LONG_WINDOW = 100
 OTHER_SENSOR = 500_000  # is added by the one that has the same topic on the second broker
 PERSISTENT = "allow_anonymous true\npersistence true\npersistence_location {}/\nautosave_interval 1"
 CONFIG = """
@@ -51,7 +54,7 @@ signals.d = {{ source = "lab", topic = "lab/d", field = "{{asset}}", max_age = "
 signals.e = {{ source = "field", topic = "field/e", field = "{{asset}}", max_age = "never", {limits} }}
 signals.f = {{ source = "sheet", max_age = "1000d" }}
 signals.noise = {{ source = "field", topic = "field/noise" }}
-""" + "".join(f'monitors.{name} = {{{{ model = "{name}.onnx" }}}}\n' for name in MONITORS)
+""" + "".join(f'monitors.{name} = {{{{ model = "{name}.onnx" }}}}\n' for name in [*MONITORS, *LONG])
 
 
 def is_result(payload):
@@ -70,6 +73,9 @@ class Rig:
         self.sensor.set(0)
         self.sentinel_known = []  # spans in which the config rules it out
         self.true_from = {"mqtt": [], "opcua": []}  # by value, on the plant's clock
+        self.stored = None  # while the gateway has no network: the messages that wait
+        self.historized = deque(maxlen=3 * LONG_WINDOW)  # times and values, as the OPC UA server has had them
+        self.restless = False  # the OPC UA values never pause, which in history would look like a hole
         self.labs = {}  # by value, when the daemon first acknowledged it
         self.delivered = []  # topic and payload, as the plant's broker acknowledged them
         self.kills, self.skews = [], []  # the newest tick at each kill; ticks during which the clocks differed
@@ -104,10 +110,11 @@ class Rig:
 
     def write_model(self, name, gain=1):
         """It gives each row of its window, times `gain`."""
-        inputs, outputs = (Input("abcdef"[MONITORS.index(name)]),), tuple(f"row{row}" for row in range(WINDOW))
-        manifest = Manifest(task="soft_sensor", inputs=inputs, period=PERIOD, window=WINDOW, outputs=outputs)
-        graph, path = linear_graph(gain * np.eye(WINDOW)[:, None]), self.folder / f"{name}.onnx"
-        bundle.save(path, bundle.pack(graph, manifest, np.ones((2, WINDOW, 1))))
+        signal, window = (LONG[name], LONG_WINDOW) if name in LONG else ("abcdef"[MONITORS.index(name)], WINDOW)
+        inputs, outputs = (Input(signal),), tuple(f"row{row}" for row in range(window))
+        manifest = Manifest(task="soft_sensor", inputs=inputs, period=PERIOD, window=window, outputs=outputs)
+        graph, path = linear_graph(gain * np.eye(window)[:, None]), self.folder / f"{name}.onnx"
+        bundle.save(path, bundle.pack(graph, manifest, np.ones((2, window, 1))))
         self.gains[hashlib.sha256(path.read_bytes()).hexdigest()[:8]] = gain
 
     @asynccontextmanager
@@ -118,7 +125,7 @@ class Rig:
             self.own_disk = subprocess.run(mount, capture_output=True).returncode == 0  # it takes root
             if self.own_disk:
                 stack.callback(subprocess.run, ["umount", state])
-            for name in MONITORS:
+            for name in [*MONITORS, *LONG]:
                 self.write_model(name)
             self.broker, self.witness = (stack.enter_context(Mosquitto(self.folder)) for _ in range(2))
             self.heard = self.witness.subscribe("plantwatch/+/+", "plantwatch/+/+/backfill")
@@ -131,6 +138,7 @@ class Rig:
             stack.callback(asyncio.create_task(self.field.play(self._quiet)).cancel)
             self.true_from["opcua"].append(self.plant_now())
             self.dcs = await stack.enter_async_context(Plant(self.nodes))
+            await self.store_history()
             self.serving = True
             self.proxy = await stack.enter_async_context(Proxy(self.dcs.port).running())
             self.tap = await stack.enter_async_context(Tap(self.broker.port, self._acknowledged).running())
@@ -152,15 +160,26 @@ class Rig:
             self.true_from["mqtt"].append(now := self.plant_now())
             for client, added in (self.gateway, 0), (self._other, OTHER_SENSOR):
                 values = {asset: base + added + value for asset, base in ASSETS.items()}
-                client.publish("plant/a", json.dumps({"time": now, **values}))
+                payload = json.dumps({"time": now, **values})
+                if client is self.gateway and self.stored is not None:
+                    self.stored.append(payload)
+                else:
+                    client.publish("plant/a", payload)
             await asyncio.sleep(0.1)
 
     async def _play_opcua(self):
         while True:
-            await asyncio.sleep(self._quiet.choice([0.1] * 10 + [0.3] * 10 + [3]))
+            await asyncio.sleep(self._quiet.choice([0.1] * 10 + [0.3] * 10 + [3] * (not self.restless)))
             self.true_from["opcua"].append(now := self.plant_now())
             for asset, value in self.nodes.items() if self.serving else ():
                 await self.dcs.set(asset, value, SourceTimestamp=datetime.fromtimestamp(now / SECOND, UTC))
+            if self.serving:  # so a restart leaves a hole, with nothing to mark it
+                self.historized.append((now, len(self.true_from["opcua"]) - 1))
+                await self.store_history()
+
+    async def store_history(self):
+        for asset, base in ASSETS.items():
+            await self.dcs.store(asset, [(time, float(base + value)) for time, value in sorted(self.historized)])
 
     async def _play_lab(self):
         first = self.plant_now() - DAY

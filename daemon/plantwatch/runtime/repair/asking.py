@@ -1,5 +1,6 @@
 """Ask the sources' historians for what one batch's windows lack, a little at a time."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 import numpy as np
@@ -70,7 +71,7 @@ class Asker:
             first = max(end - max(PIECE * self._interval // len(channels), 2 * lead), start)
             parts = await self._read_sources(channels, first - lead, end, following)
             if count := sum(len(part.channel) for part in parts):
-                history = History.of(parts, first, end, complete=True)
+                history = await asyncio.to_thread(History.of, parts, first, end, complete=True)
                 _note_values_at(history.samples, first, following)
                 yield history
             interval = len(channels) * (end - first + lead) // max(count, 1)
@@ -83,8 +84,12 @@ class Asker:
             samples = await self._links.read_history(name, channels, start, end)
             if samples is None:
                 raise Unavailable
-            history = History.of([samples], start, end, complete=True)
-            parts.append(with_holes(history, self._rules, following, up_to_now=end == self._now).samples)
+            if len(samples.channel):  # sorting takes a while
+                history = await asyncio.to_thread(History.of, [samples], start, end, complete=True)
+                history = await asyncio.to_thread(
+                    with_holes, history, self._rules, following, up_to_now=end == self._now
+                )
+                parts.append(history.samples)
         return parts
 
 

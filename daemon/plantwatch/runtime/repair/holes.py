@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from plantwatch.engine.arrays import Floats
+from plantwatch.engine.arrays import Floats, Times
 from plantwatch.engine.intake import FAR_SLOWER, LEAST_LONGEST_AGE, Rules
 from plantwatch.engine.log import History, Samples
-from plantwatch.engine.runs import Runs
 from plantwatch.values.quality import Status
-from plantwatch.values.times import NEVER
+from plantwatch.values.times import NEVER, SECOND
 
-LEAST_STEPS = 5  # between samples, before they show a pace
+LEAST_STEPS = 5  # between a signal's samples, before they show its pace
+LEAST_SILENCE = SECOND
 
 
 def with_holes(history: History, rules: Rules, following: Floats, *, up_to_now: bool) -> History:
@@ -21,27 +21,28 @@ def with_holes(history: History, rules: Rules, following: Floats, *, up_to_now: 
     channel, time, _, value, _ = history.samples
     if not len(channel):
         return history
-    runs = Runs(channel)
-    last = np.zeros(len(channel), bool)
-    last[runs.ends] = True
+    last = np.diff(channel, append=-1) != 0  # of its signal
     until = np.where(last, history.end, np.roll(time, -1))
     changes = value != np.where(last, following[channel], np.roll(value, -1))
-    least = np.where(rules.longest_age[channel] < NEVER, rules.longest_age[channel], LEAST_LONGEST_AGE)
+
+    channels = channel[last]
+    pace = _pace(channel[~last], (until - time)[~last], len(following))[channels]
+    unpaced = np.where(rules.longest_age[channels] < NEVER, rules.longest_age[channels], LEAST_LONGEST_AGE)
+    paced = np.maximum(FAR_SLOWER * pace, np.maximum(3 * rules.interval[channels], LEAST_SILENCE))
+    allowed = np.where(pace > 0, paced, unpaced)  # [channels], the longest silence of each
+    if (pace > 0).any():
+        usual, longest = int(pace[pace > 0].min()), int(allowed[pace > 0].min())
+    else:
+        usual, longest = 0, int(allowed.min())
 
     # The first silence of all signals that each sample would have to hold across.
     moments = np.unique(np.append(time, history.end))
-    steps = np.diff(moments)
-    within = steps[moments[:-1] >= history.start]
-    usual = int(np.quantile(within, 0.75)) if len(within) >= LEAST_STEPS else 0
-    allowed = max(FAR_SLOWER * usual, int(least.min()))
-    silences = np.append(moments[:-1][(steps > allowed) & (moments[1:] > history.start)], NEVER - allowed)
-    ends = silences[np.searchsorted(silences, time)] + allowed
+    silences = moments[:-1][(np.diff(moments) > longest) & (moments[1:] > history.start)]
+    ends = np.append(silences + usual + 1, NEVER)[np.searchsorted(silences, time)]
 
     # One signal's logging may have stopped while the others went on.
-    count = np.bincount(channel)[channel[last]] - 1
-    pace = (time[runs.ends] - time[runs.starts]) // np.maximum(count, 1) * (count >= LEAST_STEPS)
-    ends[last] = np.minimum(ends[last], time[last] + np.maximum(FAR_SLOWER * pace, least[last]))
-
+    stopped = history.end - time[last] > allowed
+    ends[last] = np.minimum(ends[last], np.where(stopped, time[last] + pace + 1, NEVER))
     if up_to_now:  # a historian that lacks a present value has not yet stored the last moments
         ends[last] = np.minimum(ends[last], time.max() + 1)
 
@@ -50,3 +51,12 @@ def with_holes(history: History, rules: Rules, following: Floats, *, up_to_now: 
         return history
     marks = Samples.of(channel[lost], ends[lost], 0, np.nan, Status.BAD)
     return History.of([history.samples, marks], history.start, history.end, complete=history.complete)
+
+
+def _pace(channel: Times, steps: Times, size: int) -> Times:
+    """By channel, the step between samples that a quarter of its steps exceed; 0 where they are too few."""
+    counts = np.bincount(channel, minlength=size)
+    known = counts >= LEAST_STEPS
+    pace = np.zeros(size, np.int64)
+    pace[known] = steps[np.lexsort((steps, channel))][(counts.cumsum() - counts + 3 * (counts - 1) // 4)[known]]
+    return pace

@@ -131,6 +131,15 @@ async def test_a_value_is_not_held_through_the_historians_own_outage(tmp_path, s
     daemon.close()
 
 
+async def test_nor_through_a_restart_of_a_few_seconds(tmp_path):
+    samples = plant_samples(2, 60)
+    stored = Stored(join([between(samples, 0, 38), between(samples, 46, 60)]))
+    daemon = Mending(tmp_path, plain().plan, 49, stored)
+    await daemon.play(samples, 50, 52)
+    assert daemon.last() == ("gap", None)
+    daemon.close()
+
+
 async def test_a_setpoint_without_samples_holds(tmp_path):
     samples = plant_samples(2, 310)
     samples.value[samples.channel == 1] = np.where(samples.time[1::2] < ns(200), 7, 8)
