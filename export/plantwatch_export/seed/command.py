@@ -52,13 +52,14 @@ def seed_command(
     setup = Setup.load(config, Shard.parse(shard) if shard else None)
     if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
+    running, delay = in_use(setup.state_dir), parse_delay(lab_delay)
+    if running and (lab or lab_delay):
+        raise UserError("a running daemon uses its own lab results; leave out --lab and --lab-delay, or stop it first")
     with progress_bar("loading the config"):
-        playback = Playback(setup, history, options, run_column=run_column, lab=lab, lab_delay=parse_delay(lab_delay))
+        playback = Playback(setup, history, options, run_column=run_column, lab=lab, lab_delay=0 if running else delay)
         if lacks_zone(playback.notices):  # hours out, it would fill the windows with the wrong rows
             raise UserError('the history\'s times have no zone; give --timezone, such as "Europe/Berlin" or "UTC"')
-        if in_use(setup.state_dir):
-            if lab:
-                raise UserError("a running daemon takes no --lab; leave it out, or stop the daemon first")
+        if running:
             outcome = _seed_running(setup, playback, time.time_ns())
         else:
             with locked(setup.state_dir):

@@ -133,6 +133,14 @@ async def repaired(rig, monitor):
     assert await whole_again(rig, monitor), f"{monitor} was not repaired"
 
 
+@asynccontextmanager
+async def restless(rig):
+    rig.restless = True
+    await asyncio.sleep(3.2)  # a pause may just have begun
+    yield
+    rig.restless = False
+
+
 async def gateway_away(rig):
     """Gives the messages that it has stored."""
     rig.stored = []
@@ -401,7 +409,7 @@ async def seeded_while_running(rig):
         await asyncio.sleep(1)
 
         def seed():
-            plan, tags = Playback(rig.daemon.path, frame, ReadOptions()).samples()
+            plan, tags = Playback(rig.daemon.path, frame, ReadOptions(), lab_delay=0).samples()
             own = {key: tag for key, tag in tags.items() if key[1] == "a"}
             return live.hand_over(rig.folder / "state", plan, live.history_for(plan, own, rig.host_now()))
 
@@ -410,19 +418,15 @@ async def seeded_while_running(rig):
 
 async def history_after_stall(rig):
     """The server goes on, and keeps what we cannot hear."""
-    rig.restless = True
-    async with repaired(rig, "long_opcua"):
+    async with restless(rig), repaired(rig, "long_opcua"):
         rig.proxy.flowing.clear()
         await a_while(rig, 5, 7)
         rig.proxy.flowing.set()
-    rig.restless = False
 
 
 async def history_after_kill(rig):
-    rig.restless = True
-    async with repaired(rig, "long_opcua"), killed(rig):
+    async with restless(rig), repaired(rig, "long_opcua"), killed(rig):
         await a_while(rig, 2, 4)
-    rig.restless = False
 
 
 ENDING = [kill, kill_in_broker_outage, kill_on_full_disk, kill_between_clock_steps, restart]  # these end the process
