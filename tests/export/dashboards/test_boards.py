@@ -25,6 +25,7 @@ from tests.support.prometheus import prometheus
 
 DEMO = Path(plantwatch_sims.__file__).with_name("demo.toml")
 DEPLOY = Path(__file__).parents[3] / "deploy"
+RELEASED = Path(__file__).parents[2] / "released/grafana-0.1.0/demo"
 OPTIONS = "--target plantwatch:9469 --prometheus http://prometheus:9090 --page http://localhost:9469"
 
 
@@ -194,7 +195,7 @@ def test_every_query_gives_data_from_the_demo(demo, tmp_path):
 
         wait_for(lambda: data("plantwatch_value"), 120, "the demo")
         queries = []
-        for board in boards(tmp_path):
+        for board in *boards(tmp_path), *boards(RELEASED):
             assets = []
             for variable in board["templating"]["list"]:
                 selector = re.fullmatch(r"label_values\((.+), asset\)", variable["query"])[1]
@@ -203,11 +204,15 @@ def test_every_query_gives_data_from_the_demo(demo, tmp_path):
             targets = (target for panel in board["panels"] for target in panel.get("targets", ()))
             queries += [target["expr"].replace("$asset", "|".join(assets)) for target in targets]
         # Each alert's series, whatever their values are.
-        rules = yaml.safe_load((tmp_path / "prometheus/plantwatch.rules.yml").read_text())["groups"][0]["rules"]
-        for rule in rules:
+        files = (
+            yaml.safe_load((each / "prometheus/plantwatch.rules.yml").read_text()) for each in (tmp_path, RELEASED)
+        )
+        for rule in (rule for each in files for rule in each["groups"][0]["rules"]):
             series = re.findall(r"\b(?:plantwatch_\w+|up)\b(?:\{[^}]*\})?", rule["expr"])
             queries += [each for each in series if not re.search("reason|critical|info", each)]  # it has warnings
+        queries = list(dict.fromkeys(queries))
         assert len(queries) > 100
+        assert any('monitor="health"' in query and "_expected" in query for query in queries)
         queries = [query.replace("_due == 1", "_due == 0") for query in queries]  # that takes days
 
         rare = [query for query in queries if "time_to_limit" in query or "reason, signal" in query]
