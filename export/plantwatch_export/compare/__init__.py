@@ -1,0 +1,1 @@
+"""Two models on one history, and whether it is safe to swap the one for the other."""
