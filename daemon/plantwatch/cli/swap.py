@@ -12,12 +12,11 @@ import typer
 
 from plantwatch.config.plan import Plan
 from plantwatch.config.tasks import Tasks
-from plantwatch.engine.snapshot import Table
 from plantwatch.engine.task import Identity, Task
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.bundles import copies_of, newest_first
-from plantwatch.state.revise import revise
+from plantwatch.state.revise import check_successor
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.files import write_atomically
 
@@ -119,7 +118,7 @@ def _check(setup: Setup, model: Path, bundle: Bundle, users: list[Identity]) -> 
         before = setup.plan()
     except UserError:
         return
-    revise([Table("provenance", 0, before.circuit.keys, before.circuit.provenance._asdict())], plan)
+    check_successor(before, plan)
     old, new = _tasks(before), _tasks(plan)
     for pair in dict.fromkeys((old[each], new[each]) for each in users):
         _check_alike(*pair)

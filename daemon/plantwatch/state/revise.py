@@ -48,6 +48,11 @@ def revise(tables: Sequence[Table], plan: Plan) -> tuple[list[Table], Keys]:
     return tables, circuit.keys[foreign]
 
 
+def check_successor(before: Plan, plan: Plan) -> None:
+    """Raises the UserError that a reload from the one plan to the other would."""
+    revise([Table("provenance", 0, before.circuit.keys, before.circuit.provenance._asdict())], plan)
+
+
 def _check_units(plan: Plan, channels: Indexes, before: NDArray[np.bytes_]) -> None:
     now = plan.circuit.provenance.unit[channels]
     for place in np.flatnonzero(now != before):
