@@ -1,6 +1,7 @@
 """Replay both models, and bring what they published to a verdict."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from plantwatch_export.compare.truth import Facts
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.playing.alarms import AlarmingTasks, task_of
 from plantwatch_export.playing.options import parse_delay
-from plantwatch_export.playing.playback import Histories, Lab, Playback
+from plantwatch_export.playing.playback import Histories, Lab, Playback, recording_in
 from plantwatch_export.playing.promises import broken_promises, same_unit
 from plantwatch_export.replay.truth import read_truth
 from plantwatch_export.report import percent
@@ -52,7 +53,7 @@ class _Side:
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path = path
-        self.tasks = AlarmingTasks(path, lend=reading.run_column is None)
+        self.tasks = AlarmingTasks(path, lend=not (reading.run_column or isinstance(reading.history, Mapping)))
         self.bundle = self.tasks.bundle(path)
         with at(path):
             self.task = task_of(path, self.tasks)
@@ -88,6 +89,8 @@ def compare(
     old_path: Path, new_path: Path, reading: Reading, config_path: Path | None = None
 ) -> tuple[Comparison, list[Pair]]:
     """Raises UserError where no verdict can be reached."""
+    if recording_in(reading.history):  # as its rows, so that neither model starts from the daemon's state
+        reading = dataclasses.replace(reading, run_column="asset")
     old, new = _Side(old_path, reading), _Side(new_path, reading)
     fields = _shared_fields(old, new)
     broken = broken_promises(old.task, new.task)
@@ -102,7 +105,7 @@ def compare(
 
     usual = {key: (old.manifest.recipe | new.manifest.recipe).get(key) for key in AS_IN_TRAINING}
     usual = {key: value for key, value in usual.items() if getattr(reading.options, key) is None}
-    reading = Reading(**vars(reading) | {"options": replace(reading.options, **usual)})
+    reading = dataclasses.replace(reading, options=replace(reading.options, **usual))
     playback, before = old.play(reading, config, fields)
     given = None if reading.truth is None else read_truth(reading.truth, playback, reading.run_column)
     target = old.manifest.recipe.get("target") if not old.manifest.outputs else None

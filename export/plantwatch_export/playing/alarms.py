@@ -10,6 +10,7 @@ from plantwatch.engine.events.followers import label_fields
 from plantwatch.engine.settings import Alert, Monitor, Signal
 from plantwatch.engine.task import Batch, Task
 from plantwatch.monitors.tasks.base import ModelTask
+from plantwatch.monitors.tasks.machines import UNNAMED
 from plantwatch_export.playing.scores import normal_among
 
 DEVIATION = "deviation"
@@ -49,7 +50,7 @@ def task_of(model: Path, tasks: Tasks) -> Task:
 class AlarmingTasks(Tasks):
     """Gives the monitors of one model their own alerts, beside any others.
 
-    With `lend`, a bundle that knows one machine takes every asset for that machine.
+    A bundle of one machine takes every asset for that machine, if it has no name or `lend` is set.
     """
 
     def __init__(self, model: Path, *, lend: bool = False) -> None:
@@ -61,6 +62,7 @@ class AlarmingTasks(Tasks):
         if monitor.model != self._model:
             return task
         machines = machines_of(task)
-        lent = {"bands_of": machines[0]} if self._lend and len(machines) == 1 else {}
+        lends = len(machines) == 1 and (self._lend or UNNAMED in machines)
+        lent = {"bands_of": machines[0]} if lends else {}
         alerts = [*monitor.alerts, *own_alerts(task)]
         return super().__call__(replace(monitor, alerts=alerts, parameters=lent | monitor.parameters), signals)

@@ -158,8 +158,7 @@ class Previous:
         return Table(["run", "alarm from", "until", "with its margin, from", "until"], rows)
 
     def _find_alarms(self, run: str, history: History, labs: Sequence[LabResult]) -> list[Alarm]:
-        tasks = AlarmingTasks(self._model, lend=True) if list(self.machines) == [ONLY_RUN] else self._tasks
-        plan = bare_plan(self._model, tasks, run, history, {each.signal for each in labs})
+        plan = bare_plan(self._model, self._tasks, run, history, {each.signal for each in labs})
         (batch,) = (each for each in plan.batches if each.alerts and each.common.id == self.task.id)
         if why := batch.common.cannot_alarm(run, NEVER):
             raise UserError(f"{run} is {why.partition(';')[0]}")
