@@ -15,6 +15,7 @@ COMMANDS = {
     "train": ("plantwatch_export.training.command:train_command", "Fit a model from a recipe and judge it"),
     "wrap": ("plantwatch_export.wrap.command:wrap_command", "Make a bundle of an ONNX model from another tool"),
     "replay": ("plantwatch_export.replay:replay_command", "Play history or a recording through a config or model"),
+    "compare": ("plantwatch_export.compare.command:compare_command", "Tell whether a new model is safe to swap in"),
     "browse": ("plantwatch.cli.browse:browse_command", "List a server's or broker's tags, ready to paste"),
     "cert": ("plantwatch.cli.cert:app", "Make our OPC UA certificate, or show and trust a server's"),
     "check": ("plantwatch.cli.check:check_command", "Validate a config; with --connect, show live values"),

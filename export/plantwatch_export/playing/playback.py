@@ -16,6 +16,7 @@ from plantwatch.config.tasks import Tasks
 from plantwatch.engine.align import Rows
 from plantwatch.engine.events.event import Event
 from plantwatch.engine.job import Job
+from plantwatch.engine.log import LabResult
 from plantwatch.engine.results import Results
 from plantwatch.engine.settings import Monitor, Signal
 from plantwatch.engine.task import Batch
@@ -55,9 +56,15 @@ class Playback:
         lab: Lab | None = None,
         lab_delay: int | None = None,
         between: tuple[str | None, str | None] = (None, None),
+        tasks: Tasks | None = None,
     ) -> None:
-        """Only the results `between` two times are given, but all that came before is played to get there."""
+        """Only the results `between` two times are given, but all that came before is played to get there.
+
+        `tasks` makes the task of a bare model.
+        """
         self.notices: list[str] = []
+        self.histories: dict[str, History] = {}  # by asset, or one for all under the empty name
+        self._tasks = tasks or Tasks()
         self.options, self._lab_delay = options, lab_delay
         self._runs: list[Run] = []
         self._blocks: dict[str, tuple[Assets, str]] = {}  # by asset: the table that it is in, and its key in the file
@@ -67,7 +74,7 @@ class Playback:
         if isinstance(target, Setup) and options.timezone is None and target.config.timezone is not None:
             self.options = replace(options, timezone=target.config.timezone.key)
         self._span = parse_span(*between, self.options.timezone)
-        if folder := _folder(history):
+        if folder := recording_in(history):
             if isinstance(target, Setup) and not (run_column or lab is not None):
                 recorded = Recorded(target, folder, self.options, self._span)
                 if not recorded.needs_rows:
@@ -123,6 +130,10 @@ class Playback:
         """What would be played, for a caller that has an engine of its own."""
         return self._plan, {key: tag for run in self._runs for key, tag in run.tags.items()}
 
+    @property
+    def labs(self) -> list[LabResult]:
+        return [each for run in self._runs for each in run.labs]
+
     def signal(self, asset: str, name: str) -> Signal:
         """An asset's settings for a signal, or the defaults if it has none."""
         return self._plan.signal(asset, name) or Signal()
@@ -167,7 +178,7 @@ class Playback:
         return LabReader(path, self._lab_delay, self.options, self.notices)
 
     def _read_for_model(self, model: Path, history: Histories, run_column: str | None, lab: Path | None) -> None:
-        tasks = Tasks()
+        tasks = self._tasks
         task = tasks(Monitor(model=model), {})  # a wrong model is reported before a long read
         feeds = convert(tasks.bundle(model).manifest.wiring, Feeds, key=f"{model}: wiring")
         inputs, lab_signals = ([each.name for each in some] for some in (task.inputs, task.lab_signals))
@@ -176,6 +187,7 @@ class Playback:
         runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
         labs = self._lab_reader(lab).for_model(model, tasks, runs)
         names = {each.signal for each in labs}
+        self.histories = runs
         for asset, run in runs.items():
             self._blocks[asset] = replace(bare_block(model, tasks, asset, run, names), names=[]), ""
         self._make_plan: MakePlan = lambda blocks, places: make_plan(blocks, TRAITS, tasks)
@@ -185,6 +197,7 @@ class Playback:
     def _read_for_config(self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None) -> None:
         self._plan = plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
         runs = self._read(history, run_column, need_of_config(plan))
+        self.histories = runs
         if list(runs) == [""]:
             labs = self._lab_reader(lab).for_config(setup, plan, runs)
             tasks = [batch.common for batch in plan.batches]
@@ -194,6 +207,7 @@ class Playback:
         owners = {asset: owner for owner in zip(setup.blocks, setup.places, strict=True) for asset in owner[0].names}
         if len(owners) == 1 and not owners.keys() & runs.keys():  # recordings of the one asset
             runs = dict(zip(asset_names(list(runs)), runs.values(), strict=True))
+            self.histories = runs
             owners = dict.fromkeys(runs, *owners.values())
         played = [asset for asset in runs if asset in owners]
         if not played:
@@ -232,7 +246,7 @@ def _cut(results: Results, ticks: slice) -> Results:
     )
 
 
-def _folder(history: Histories) -> Path | None:
+def recording_in(history: Histories) -> Path | None:
     """The history, if it is a daemon's recording."""
     lone = history[0] if isinstance(history, list | tuple) and len(history) == 1 else history
     return Path(lone) if isinstance(lone, str | Path) and is_recording(Path(lone)) else None
