@@ -156,7 +156,8 @@ class _Match:
         if self._alert.summary != OWN or not self._alert.labels or (label := self._commonest(own)) == UNKNOWN:
             return False
         names = self._pair.new.field(self._field.name).labels
-        return label not in names or not (self._pair.new.arrays[self._field.name][around] == names.index(label)).any()
+        said = self._pair.new.arrays[self._field.name][around]
+        return label not in names or names.index(label) not in said
 
     def _commonest(self, own: slice) -> str:
         said = self._pair.old.arrays[self._field.name][own]

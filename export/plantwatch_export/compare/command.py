@@ -13,8 +13,9 @@ import typer
 from plantwatch.values.errors import UserError, at
 from plantwatch.values.files import write_atomically
 from plantwatch.values.progress import progress_bar, show_progress
-from plantwatch_export.compare.comparison import Reading, compare
+from plantwatch_export.compare.comparison import compare
 from plantwatch_export.compare.report import as_html, as_text
+from plantwatch_export.compare.sides import Reading
 from plantwatch_export.history import ReadOptions
 from plantwatch_export.history.options import HistoryFiles, RunColumn, with_read_options
 from plantwatch_export.playing.options import LabDelay, LabPath

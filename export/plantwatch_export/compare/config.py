@@ -42,8 +42,11 @@ class InConfig:
         return None
 
     def running(self, model: Path) -> Setup:
-        """With this model in the old one's place, and only the monitors that feed it."""
-        own = [(self._cut(block, model), place) for block, place in zip(self._setup.blocks, self._setup.places, strict=True)]
+        """With this model in the old one's place, and without the monitors that feed no signal."""
+        own = [
+            (self._cut(block, model), place)
+            for block, place in zip(self._setup.blocks, self._setup.places, strict=True)
+        ]
         blocks, places = zip(*((block, place) for block, place in own if block.monitors), strict=True)
         return replace_field(self._setup, blocks=list(blocks), places=list(places), tasks=AlarmingTasks(model))
 

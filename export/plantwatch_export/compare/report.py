@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,7 +43,9 @@ def as_text(found: Comparison) -> str:
     for section in _sections(found, MOST_PRINTED):
         for each in section.blocks:
             if isinstance(each, Table):
-                lines = table(each.headings, ([str(cell) for cell in row] for row in each.rows), left=len(each.headings))
+                lines = table(
+                    each.headings, ([str(cell) for cell in row] for row in each.rows), left=len(each.headings)
+                )
                 parts.append("\n".join(filter(None, [section.title, lines, each.caption])))
     return "\n\n".join([*parts, "\n".join([f"{headline(found)}.", *found.reasons])])
 
@@ -95,7 +97,9 @@ def _models(old: Model, new: Model) -> Table:
     rows: dict[str, Callable[[Model], str]] = {
         "model": lambda model: f"{Path(model.file).name} ({model.id})",
         "network": lambda model: model.network or "wrapped",
-        "trained on, of this history": lambda model: "not known" if model.trained_on is None else percent(model.trained_on),
+        "trained on, of this history": lambda model: (
+            "not known" if model.trained_on is None else percent(model.trained_on)
+        ),
         "time with a result": lambda model: percent(model.answered),
         "time good": lambda model: percent(model.good),
         "alarms": events("alert"),
@@ -122,7 +126,11 @@ def _errors(found: Comparison) -> Table:
 
 def _coverage(found: Comparison) -> Table:
     rows = [
-        [_output(each.output, None, each.ahead), _ranged(each.old_coverage, percent), _ranged(each.new_coverage, percent)]
+        [
+            _output(each.output, None, each.ahead),
+            _ranged(each.old_coverage, percent),
+            _ranged(each.new_coverage, percent),
+        ]
         for each in found.numbers
     ]
     return Table(["output", "old", "new"], rows)
@@ -169,7 +177,9 @@ def _disagreements(found: Comparison, most: int) -> Table:
 def _plots(found: Comparison, pairs: Sequence[Pair]) -> Iterator[Plot]:
     """The assets with lost events come first."""
     lost = {each.asset for each in found.alarms if each.outcome in ("missed", "weaker", "renamed")}
-    names = list(dict.fromkeys([DEVIATION, *(each.output for each in (*found.numbers, *found.labels))]))
+    names = dict.fromkeys(
+        [DEVIATION, *(each.output for each in found.numbers), *(each.output for each in found.labels)]
+    )
     shown = [
         (pair, pair.old.field(name))
         for pair in sorted(pairs, key=lambda pair: pair.asset not in lost)[:MOST_PLOTS]
@@ -185,7 +195,7 @@ def _plot(pair: Pair, field: Field) -> Plot:
     times = pair.old.times.astype("datetime64[ns]")
     labels = list(dict.fromkeys([*field.labels, *pair.new.field(field.name).labels]))
 
-    def series(track: Track) -> np.ndarray:
+    def series(track: Track) -> Any:
         values = track.arrays[field.name]
         if labels:
             return np.array([*map(labels.index, track.field(field.name).labels), np.nan])[values[starts]]

@@ -105,7 +105,9 @@ def _beside_truth(track: Track, name: str, facts: Facts) -> AssetLabels | None:
 
 def _is_judged(pairs: Sequence[Pair], labelled: Labelled, part: NDArray[np.intp]) -> Flags:
     times = np.split(labelled.time, part.searchsorted(np.arange(1, len(pairs))))
-    return np.concatenate([pair.judged[pair.old.times.searchsorted(own)] for pair, own in zip(pairs, times, strict=True)])
+    return np.concatenate(
+        [pair.judged[pair.old.times.searchsorted(own)] for pair, own in zip(pairs, times, strict=True)]
+    )
 
 
 def _lost_event(labelled: Labelled, tick: int, asset: str, output: str) -> Alarm:
@@ -118,7 +120,9 @@ def _lost_event(labelled: Labelled, tick: int, asset: str, output: str) -> Alarm
 def _labels_differ(pair: Pair, name: str) -> Flags:
     old, new = pair.old.arrays[name], pair.new.arrays[name]
     known = pair.old.field(name).labels
-    as_old = np.array([*(known.index(each) if each in known else len(known) for each in pair.new.field(name).labels), -1])
+    as_old = np.array(
+        [*(known.index(each) if each in known else len(known) for each in pair.new.field(name).labels), -1]
+    )
     differ: Flags = (old != as_old[new]) & (old >= 0) & (new >= 0)
     return differ
 

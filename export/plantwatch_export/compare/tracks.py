@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -60,7 +60,9 @@ class Track:
         absent = (tick < 0) | (times - self.times[tick] >= self.task.period)
         arrays = {key: each[tick] for key, each in self.arrays.items()}
         for key, each in arrays.items():
-            each[absent] = verdict(Reason.EXPIRED) if key == VERDICT else {"f": np.nan, "b": False}.get(each.dtype.kind, -1)
+            each[absent] = (
+                verdict(Reason.EXPIRED) if key == VERDICT else {"f": np.nan, "b": False}.get(each.dtype.kind, -1)
+            )
         return replace(self, times=times, arrays=arrays)
 
 
@@ -84,10 +86,10 @@ class Pair:
 
 
 class Played:
-    """One model's replay. `fields` gives those of a batch that are kept, or None for another model's batch."""
+    """One model's replay. `fields` has the model's batches, and those of their fields that are kept."""
 
-    def __init__(self, playback: Playback, manifest: Manifest, fields: Callable[[Batch], Sequence[Field] | None]):
-        self._fields = {batch: kept for batch in playback.batches if (kept := fields(batch)) is not None}
+    def __init__(self, playback: Playback, manifest: Manifest, fields: Mapping[Batch, Sequence[Field]]) -> None:
+        self._fields = fields
         self._times: dict[Batch, list[Times]] = defaultdict(list)
         self._blocks: dict[Batch, list[dict[Any, NDArray[Any]]]] = defaultdict(list)
         events, began = Events(), time.process_time()

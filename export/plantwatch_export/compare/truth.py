@@ -9,6 +9,7 @@ from plantwatch.engine.arrays import Times
 from plantwatch.engine.fields import Field
 from plantwatch.engine.settings import Monitor, Signal
 from plantwatch.engine.task import Identity
+from plantwatch.monitors.bundle import Manifest
 from plantwatch_export.compare.tracks import Track, measured
 from plantwatch_export.history import Tag
 from plantwatch_export.learners.soft_sensor.samples import find_slips
@@ -19,12 +20,14 @@ from plantwatch_export.terminal import counted, note
 
 
 class Facts:
-    """A `Truth` of labels, which knows more of numbers than a file does. `target` is the recipe's column of labels."""
+    """A `Truth` of labels, which knows more of numbers than a file does."""
 
     def __init__(
-        self, playback: Playback, given: Truth | None, target: str | None, monitors: Mapping[Identity, Monitor]
+        self, playback: Playback, given: Truth | None, manifest: Manifest, monitors: Mapping[Identity, Monitor]
     ) -> None:
-        self._playback, self._target, self._monitors = playback, target, monitors
+        self._playback, self._monitors = playback, monitors
+        target = manifest.recipe.get("target")
+        self._target = target if isinstance(target, str) and not manifest.outputs else None  # the column of labels
         assets = {"", *(asset for batch in playback.batches for asset in batch.assets)}
         columns = TrueColumns({run: each for run, each in playback.histories.items() if run in assets}, playback)
         self._sources: list[Truth] = [given, columns] if given else [columns]
