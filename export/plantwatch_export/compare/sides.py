@@ -36,7 +36,7 @@ class Reading:
 
     @property
     def has_runs(self) -> bool:
-        return bool(self.run_column) or isinstance(self.history, Mapping)
+        return self.run_column not in (None, "none") or isinstance(self.history, Mapping)
 
 
 class Side:
