@@ -1,9 +1,8 @@
 """The cost of `plantwatch compare` on a year of minutes, beside that of the two replays: python -m tests.bench.compare
 
-Each command runs as a user types it, and again within this process, where no start or import flatters it.
+The commands run within this process, since Python's start and the imports would count twice for the replays.
 """
 
-import resource
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +13,6 @@ from plantwatch_export import train
 from plantwatch_export.terminal import table
 from plantwatch_sims import boiler
 from tests.bench.offline.timing import command, cpu
-from tests.support import plantwatch
 
 INPUTS = [name for name in boiler.UNITS if name != "carbon"]
 SHARED = {"period": "1min", "window": 30, "inputs": INPUTS, "run_column": "none", "split": {"by": "time"}}
@@ -32,13 +30,7 @@ def history(days, seed, start):
     return labelled.drop(columns="true_carbon"), boiler.lab_results(run, seed)
 
 
-def as_typed(*arguments):
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    assert plantwatch(*arguments, check=False).returncode in (0, 1)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
-def in_process(*arguments):
+def seconds(*arguments):
     def run():
         with suppress(SystemExit):
             command(*arguments)
@@ -64,13 +56,10 @@ def main(folder):
             "none",
             *(["--lab", folder / "lab.csv"] if "target" in recipe else []),
         ]
-        row = [task]
-        for seconds in as_typed, in_process:
-            replays = sum(seconds("replay", path, *given) for path in models)
-            compared = seconds("compare", *models, *given)
-            row += [f"{replays:.2f}", f"{compared:.2f}", f"{compared / replays:.2f}"]
-        rows.append(row)
-    print(table(["CPU seconds", "two replays", "compare", "ratio", "in process: replays", "compare", "ratio"], rows))
+        replays = sum(seconds("replay", path, *given) for path in models)
+        compared = seconds("compare", *models, *given)
+        rows.append([task, f"{replays:.2f}", f"{compared:.2f}", f"{compared / replays:.2f}"])
+    print(table(["CPU seconds", "two replays", "compare", "ratio"], rows))
 
 
 if __name__ == "__main__":
