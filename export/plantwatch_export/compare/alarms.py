@@ -157,7 +157,7 @@ class _Match:
             return False
         names = self._pair.new.field(self._field.name).labels
         said = self._pair.new.arrays[self._field.name][around]
-        return label not in names or names.index(label) not in said
+        return label not in names or not np.count_nonzero(said == names.index(label))
 
     def _commonest(self, own: slice) -> str:
         said = self._pair.old.arrays[self._field.name][own]

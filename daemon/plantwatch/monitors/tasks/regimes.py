@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from plantwatch.engine.fields import Field
-from plantwatch.engine.settings import Monitor
+from plantwatch.engine.settings import Bounds, Monitor
 from plantwatch.engine.stage import Stage
 from plantwatch.engine.task import Batch
 from plantwatch.engine.window import allowed_range
@@ -46,6 +46,8 @@ class Regimes(classify.Classify, MachineTask):
         except (KeyError, ValueError) as error:
             raise UserError(f"has a damaged manifest: {error}") from None
         self.machines = list(normals)
+        if details.machines:  # healthy running often leaves the bands of format 1
+            self.limits = {"deviation": Bounds(above=1)}
         self.normals = Machines(normals, self._normals({}), parameters.baselines, parameters.bands_of)
         self.meaning_of_baselines = repr([(each.name, each.unit) for each in self.inputs])
         self.shortest_baseline = (2 * self.window + self.method.fewest(len(self.inputs))) * self.period
