@@ -130,7 +130,7 @@ class _Match:
 
     def _is_slight(self, own: slice, around: slice) -> bool:
         """Whether two equally good models might differ on this alarm by chance."""
-        alert, ticks = self._alert, own.stop - own.start
+        alert, ticks = self._alert, int(own.stop - own.start)
         if self._truth.sampled:
             return bool(self._excess(self._pair.old, own) < 2 * self._error)
         if alert.summary != OWN:

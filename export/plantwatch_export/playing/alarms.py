@@ -14,7 +14,7 @@ from plantwatch.monitors.tasks.machines import UNNAMED
 from plantwatch_export.playing.scores import normal_among
 
 DEVIATION = "deviation"
-# For a deviation without a stated limit. Its 1 is the edge of a narrow band, which healthy running crosses now and then.
+# For a deviation without a stated limit. Its 1 is the edge of a narrow band, which healthy running often crosses.
 BEYOND_BAND = 2.0
 OWN = "the model's own alarm"  # the summary that tells these alerts from a config's
 
