@@ -16,6 +16,7 @@ from plantwatch.values.times import DAY
 
 PATIENCE = 3 * DAY  # longer than an upset or a weekend
 PATIENCE_TICKS = 200  # for slow monitors
+EASED = 0.75  # the share of its limit that a sign must fall below, once a model is due
 
 
 class Cause(NamedTuple):
@@ -61,7 +62,8 @@ class Wear:
         self._measure()
         known = ~np.isnan(self.size)
         counts = known & running[:, None] & ~(alerted[:, None] & IS_DRIFT)
-        step = np.where(self.size > LIMITS, elapsed, -elapsed) / self._patience
+        limits = np.where(self.due, EASED * LIMITS, LIMITS)
+        step = np.where(self.size > limits, elapsed, -elapsed) / self._patience
         self.score = np.clip(self.score + step * counts, 0, 1)
         self.due = known & ((self.score == 1) | (self.due & (self.score > 0)))
 
