@@ -17,6 +17,7 @@ from plantwatch.monitors.bundle import Bundle
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.bundles import copies_of, newest_first
 from plantwatch.state.revise import check_successor
+from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.files import write_atomically
 
@@ -49,7 +50,9 @@ def swap_command(
         print(f"{model} is this bundle already ({bundle.id}).")
         return
     with at(f"{new} is refused, and nothing was changed"):
-        _check(setup, model, bundle, users[model])
+        plan = replace(setup, tasks=Tasks(setup.tasks, instead={model: bundle})).plan()
+        if not back:  # the present file may be the mistake
+            _check_against_present(setup, plan, users[model])
 
     if old:
         _write(_beside(model), model.read_bytes(), like=model)
@@ -111,9 +114,8 @@ def _sound(setup: Setup, model: Path) -> Bundle | None:
     return None
 
 
-def _check(setup: Setup, model: Path, bundle: Bundle, users: list[Identity]) -> None:
-    """Refuse what the daemon would, and what it would run though the published values then meant something else."""
-    plan = replace(setup, tasks=Tasks(setup.tasks, instead={model: bundle})).plan()
+def _check_against_present(setup: Setup, plan: Plan, users: list[Identity]) -> None:
+    """Refuse a plan under which a value would mean something else, or a machine would lose its normal."""
     try:
         before = setup.plan()
     except UserError:
@@ -122,6 +124,10 @@ def _check(setup: Setup, model: Path, bundle: Bundle, users: list[Identity]) -> 
     old, new = _tasks(before), _tasks(plan)
     for pair in dict.fromkeys((old[each], new[each]) for each in users):
         _check_alike(*pair)
+    now = Clock().now()
+    for each in users:
+        if not old[each].cannot_alarm(each.asset, now) and (why := new[each].cannot_alarm(each.asset, now)):
+            raise UserError(f"{each.monitor} could no longer alarm on {each.asset}: {why}")
 
 
 def _tasks(plan: Plan) -> dict[Identity, Task]:

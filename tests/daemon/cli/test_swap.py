@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +7,8 @@ from plantwatch.cli import main
 from plantwatch.engine.fields import Input
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.state.bundles import keep_copies
+from plantwatch_export import train
+from tests.support.health import RECIPE, WATCHED, machine
 from tests.support.models import summing_model
 
 CONFIG = """
@@ -16,7 +19,7 @@ signals = { a = {}, b = {} }
 model = "sum.onnx"
 alerts = [{ output = "now", above = 5 }]
 """
-RELEASED = "tests/released/0.1.0/bundles"
+RELEASED = Path(__file__).parents[2] / "released/0.1.0/bundles"
 
 
 @pytest.fixture
@@ -92,6 +95,24 @@ def test_a_bundle_that_would_not_run_replaces_nothing(config, tmp_path, make, wo
     before = contents(tmp_path)
     assert words in swap(config, tmp_path / "new.onnx")
     assert contents(tmp_path) == before
+
+
+def test_there_is_a_way_back_from_a_bundle_that_swap_would_have_refused(config, tmp_path):
+    model, before = tmp_path / "sum.onnx", contents(tmp_path)
+    keep_copies(tmp_path / "state", config, {model: Bundle.load(model).digest})
+    summing_model(model, [Input("a", "kPa")])
+    assert swap(config, "--back") == 0
+    assert model.read_bytes() == before["sum.onnx"]
+
+
+def test_a_machine_may_not_lose_its_normal(tmp_path):
+    for name, machines in ("both", "xy"), ("one", "x"):
+        (tmp_path / f"{name}.onnx").write_bytes(train(RECIPE, history=dict.fromkeys(machines, machine(400))).data)
+    signals = "".join(f"signals.{name} = {{}}\n" for name in [*WATCHED, "ambient"])
+    (config := tmp_path / "plant.toml").write_text(
+        f'[[assets]]\nnames = ["x", "y"]\n{signals}monitors.m.model = "both.onnx"'
+    )
+    assert "m could no longer alarm on y: not in the model" in swap(config, tmp_path / "one.onnx")
 
 
 def test_of_several_files_the_user_says_which(config, tmp_path):
