@@ -14,7 +14,7 @@ from plantwatch.config.daemon import Recording
 from plantwatch.engine.log import Samples
 from plantwatch.state.rows.files import row_files
 from plantwatch.state.rows.recorder import Recorder
-from plantwatch.values.times import MINUTE
+from plantwatch.values.times import MINUTE, SECOND
 from plantwatch_export.history import ReadOptions, read_runs
 from plantwatch_export.playing.aligned import Feeds
 from plantwatch_export.playing.needs import need_of_model
@@ -46,16 +46,16 @@ def live(assets, periods, ticks):
         for runner in line.engine.runners.values():
             runner.watcher = timed(runner.watcher)
         clock = time.pthread_getcpuclockid(recorder._thread.ident)
-        for second in range(-20, ticks):
+        for second in range(-40, ticks):
             if not second:  # the first files are made
                 spent[0] = -time.clock_gettime(clock)
-            line.engine.feed(Samples.of(channels, ns(second + 20), ns(second + 20), second + channels / 7, 0))
-            for _ in line.engine.run(ns(second + 20.6)):
+            line.engine.feed(Samples.of(channels, ns(second + 40), ns(second + 40), second + channels / 7, 0))
+            for _ in line.engine.run(ns(second + 40.6)):
                 pass
             wait_for(lambda: recorder._queue.empty() and not recorder._unsaved)
         cost = (spent[0] + time.clock_gettime(clock)) / ticks / assets
         recorder.close(60)
-        written = sum(path.stat().st_size for path in row_files(Path(folder))) / (ticks + 20) * 86_400
+        written = sum(path.stat().st_size for path in row_files(Path(folder))) / (ticks + 40) * 86_400
     print(
         f"{assets:,} assets of 21 signals, {periods} period(s) near 1 s: {cost * 1e6:.2f} µs a result, "
         f"{start:.2f} s at a start, about {written / 1e6:,.0f} MB a day"
@@ -75,15 +75,35 @@ def reading(assets, days):
             made.checkpoint()
         size = sum(path.stat().st_size for path in row_files(folder))
         print(f"{assets:,} assets of 21 signals, {days} days of minutes: {size / 1e6:.0f} MB")
-        parts = {"all": {}, "one asset": {"asset": ["0"]}, "the last day": {"since": "1d"}}
-        for what, options in parts.items():
-            tracemalloc.start()
-            started = time.process_time()
-            runs = read_runs(folder, None, ReadOptions(**options), need_of_model(Feeds(), MINUTE, SIGNALS))
-            took, peak = time.process_time() - started, tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            count = sum(len(tag.time) for run in runs.values() for tag in run.tags.values())
-            print(f"  {what}: {count:,} values in {took:.2f} s and {peak / 1e6:.0f} MB")
+        read(folder, "all", MINUTE)
+        read(folder, "one asset", MINUTE, asset=["0"])
+        read(folder, "the last day", MINUTE, since="1d")
+
+
+def samples(assets, seconds):
+    with TemporaryDirectory() as name:
+        folder, rng = Path(name), np.random.default_rng(0)
+        with Recorded(folder, Timeline(Sum(SIGNALS, period=60), assets=map(str, range(assets)))) as made:
+            for start in range(0, seconds, 600):
+                made.play(range(start, start + 600), **{each: rng.normal(size=600) for each in SIGNALS})
+                made.checkpoint()
+                wait_for(made.journal._queue.empty)
+        print(f"{assets:,} assets of 21 signals, {seconds:,} s of samples")
+        read(folder, "all", SECOND)
+        read(folder, "one asset", SECOND, asset=["0"])
+
+
+def read(folder, what, period, **options):
+    def once():
+        return read_runs(folder, None, ReadOptions(**options), need_of_model(Feeds(), period, SIGNALS))
+
+    started = time.process_time()
+    count = sum(len(tag.time) for run in once().values() for tag in run.tags.values())
+    took = time.process_time() - started
+    tracemalloc.start()
+    once()
+    print(f"  {what}: {count:,} values in {took:.2f} s and {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+    tracemalloc.stop()
 
 
 if __name__ == "__main__":
@@ -91,3 +111,4 @@ if __name__ == "__main__":
         live(*case)
     reading(1, 365)
     reading(200, 2)
+    samples(10, 18_000)

@@ -11,18 +11,22 @@ from plantwatch.config.daemon import Recording
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import History, LabResult, Samples
 from plantwatch.engine.settings import RunWhen, Signal
+from plantwatch.runtime.setup import Setup
 from plantwatch.state.frames import Step
 from plantwatch.state.journal import Journal, journal_files
 from plantwatch.state.lab import LabStore
 from plantwatch.state.rows.files import row_files
 from plantwatch.values.errors import UserError
 from plantwatch.values.quality import Status
-from plantwatch.values.times import MINUTE, SECOND, format_time
+from plantwatch.values.times import HOUR, MINUTE, SECOND, format_time
 from plantwatch_export.history import ReadOptions, read_history, read_runs
 from plantwatch_export.history.recorded import signals
 from plantwatch_export.inspect.command import inspect_command
 from plantwatch_export.playing.aligned import Feeds, align
 from plantwatch_export.playing.needs import need_of_model
+from plantwatch_export.playing.playback import Playback
+from plantwatch_export.seed.command import seed
+from tests.support.models import summing_model
 from tests.support.recording import Recorded
 from tests.support.timeline import Sum, Timeline, ns
 
@@ -241,3 +245,17 @@ def test_rows_of_a_clock_that_was_years_ahead_are_not_read(tmp_path):
         with Recorded(tmp_path, Timeline(start=start)) as made:
             made.play([start], a=1)
     assert list(rows_of(tmp_path)) == [0]
+
+
+def test_the_rows_of_a_fast_monitor_seed_the_long_window_of_a_slow_one(tmp_path):
+    with Recorded(tmp_path / "old", Timeline(Sum(period=600))) as made:
+        made.play(range(0, 30 * 3600 + 1, 600), a=np.arange(181) // 6)
+    keep_only("rows", tmp_path / "old")
+    summing_model(tmp_path / "long.onnx", window=20, period=HOUR)
+    signal = 'signals.a = { source = "s", topic = "a", column = "TT-1" }\nmonitors.long.model = "long.onnx"'
+    source = 'sources.s = { kind = "mqtt", url = "mqtt://127.0.0.1:1" }'
+    (tmp_path / "plant.toml").write_text(f'{source}\n[[assets]]\nnames = ["x"]\n{signal}')
+    setup = Setup.load(tmp_path / "plant.toml")
+    engine = seed(setup, Playback(setup, tmp_path / "old", ReadOptions(), run_column="asset"), ns(30 * 3600 + 60))
+    (runner,) = engine.runners.values()
+    assert runner.ring.save()[0].ravel().tolist() == list(range(11, 31))

@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from plantwatch.config.assets import Assets
 from plantwatch.config.plan import make_plan
-from plantwatch.engine.arrays import Indexes, Times
+from plantwatch.engine.arrays import Floats, Indexes, Times
 from plantwatch.engine.intake import Changes, Intake, Rules
 from plantwatch.engine.log import History, Samples, join, pieces, take
 from plantwatch.engine.quality import BAD, Reason, quality_of, reason_of
@@ -56,7 +58,19 @@ def read_samples(files: Iterable[SampleFile], keys: Collection[Key]) -> Iterator
         yield from stretch.pieces()
 
 
+class _Held(NamedTuple):
+    """From `time` until `expires`, a channel has this value."""
+
+    channel: NDArray[np.int32]
+    time: Times
+    value: Floats
+    status: NDArray[np.uint8]
+    expires: Times
+
+
 class _Stretch:
+    """Files of one config, each of which goes on where the last ended."""
+
     def __init__(self, first: Checkpoint, path: Path, keys: Collection[Key]) -> None:
         self._folder, self._identities, self._rules = path.parent, bytes(first.identities), first.rules
         self._start = self._end = first.now
@@ -68,8 +82,8 @@ class _Stretch:
         stored = Snapshot([Table(*each) for each in first.tables if each[0] == "intake"])
         for found in stored.find("intake", all_keys[channels]):
             self._intake.load(*found)
-        self._heard = [self._intake.current(np.arange(len(channels)), first.now)]
-        self._past: list[Changes] = []  # of history that came later
+        self._heard = [_held(self._intake.current(np.arange(len(channels)), first.now))]
+        self._past: list[_Held] = []  # of history that came later
 
     def goes_on_in(self, checkpoint: Checkpoint, path: Path) -> bool:
         same = bytes(checkpoint.identities) == self._identities and _bytes(checkpoint.rules) == _bytes(self._rules)
@@ -80,7 +94,7 @@ class _Stretch:
         if parts := [part for step in steps if (part := step.samples)]:
             samples = self._own(join(parts))
             for some in pieces(len(samples.channel)):
-                self._heard += self._intake.accept(take(samples, some))
+                self._heard += map(_held, self._intake.accept(take(samples, some)))
         for history in filter(None, (step.past for step in steps)):
             if len((samples := self._own(history.samples)).channel):
                 self._add_history(history, samples)
@@ -89,13 +103,14 @@ class _Stretch:
         # A value that is sent only when it changes is known to hold until the end.
         last = self._intake.current(np.arange(len(self._keys)), self._end)
         if self._rules:
-            self._heard.append(take(last, (last.expires >= NEVER) & (last.verdict < BAD) & (last.at < self._end)))
+            holds = (last.expires >= NEVER) & (last.verdict < BAD) & (last.at < self._end)
+            self._heard.append(_held(take(last, holds)))
         heard, past = (_by_channel(each, len(self._keys)) for each in (self._heard, self._past))
         for key, unit, own, later in zip(self._keys, self._units, heard, past, strict=True):
             assert own is not None
-            piece = self._piece(own, _times_heard(own), unit)
+            piece = self._piece(_in_order_heard(own), unit)
             if later is not None:
-                parts = usable(piece), usable(self._piece(later, later.at, unit)), piece
+                parts = usable(piece), usable(self._piece(later, unit)), piece
                 piece = reduce(splice, filter(None, parts))
             yield key, piece
 
@@ -110,37 +125,44 @@ class _Stretch:
         if not history.complete:  # a change may be missing after a signal's last sample
             newest[changes.channel] = changes.at
         expires = np.where(changes.expires >= NEVER, newest[changes.channel], changes.expires)
-        self._past.append(changes._replace(expires=expires))
+        self._past.append(_held(changes)._replace(time=changes.at, expires=expires))
 
-    def _piece(self, changes: Changes, time: Times, unit: str | None) -> Piece:
-        order = np.argsort(time, kind="stable")
-        changes, time = take(changes, order), time[order]
-        status = np.where(changes.expires < time, Status.BAD, quality_of(changes.verdict))
+    def _piece(self, held: _Held, unit: str | None) -> Piece:
+        held = take(held, np.argsort(held.time, kind="stable"))
+        _, time, value, status, expires = take(held, np.diff(held.time, append=NEVER) > 0)  # of equal times, the last
+        status = np.where(expires < time, Status.BAD, np.minimum(status, Status.BAD))
         end = max(self._end, time.item(-1)) + 1
-        lapses = np.flatnonzero((status < Status.BAD) & (changes.expires < np.append(time[1:], end) - 1))
-        time = np.insert(time, lapses + 1, changes.expires[lapses] + 1)
-        value = np.insert(changes.value, lapses + 1, np.nan)
-        tag = make_tag(time, value, np.insert(status, lapses + 1, Status.BAD), unit)
+        lapses = np.flatnonzero((status < Status.BAD) & (expires < np.append(time[1:], end) - 1))
+        time = np.insert(time, lapses + 1, expires[lapses] + 1)
+        tag = make_tag(time, np.insert(value, lapses + 1, np.nan), np.insert(status, lapses + 1, Status.BAD), unit)
         return Piece(replace(tag, judged=bool(self._rules)), np.array([[min(self._start, time[0]), end]]))
 
 
-def _by_channel(parts: list[Changes], count: int) -> Iterator[Changes | None]:
-    if not parts:
-        yield from [None] * count
-        return
-    changes = join(parts)
-    parts.clear()
-    order = np.argsort(changes.channel, kind="stable")
-    for start, end in pairwise(np.searchsorted(changes.channel, np.arange(count + 1), sorter=order).tolist()):
-        yield take(changes, order[start:end]) if end > start else None
-
-
-def _times_heard(changes: Changes) -> Times:
-    """A link event has no time of its own, and a session's first value may be dated long ago."""
+def _held(changes: Changes) -> _Held:
+    # A link event has no time of its own, and a session's first value may be dated long ago.
     dated = changes.timed & (changes.at >= changes.arrival - _OLDEST)
     time = np.where(dated, changes.at, np.maximum(changes.at, changes.arrival))
     silent = np.isin(reason_of(changes.verdict), [Reason.LINK_DOWN, Reason.WARMING_UP])
-    return np.where(silent, time, np.maximum.accumulate(np.where(silent, -NEVER, time)))
+    status = np.where(silent, Status.LINK_DOWN, quality_of(changes.verdict)).astype(np.uint8)
+    return _Held(changes.channel.astype(np.int32), time, changes.value, status, changes.expires)
+
+
+def _in_order_heard(held: _Held) -> _Held:
+    """No value comes before one that was heard earlier. An outage may still be filled by what came after it."""
+    silent = held.status == Status.LINK_DOWN
+    return held._replace(time=np.where(silent, held.time, np.maximum.accumulate(np.where(silent, -NEVER, held.time))))
+
+
+def _by_channel(parts: list[_Held], count: int) -> Iterator[_Held | None]:
+    """It empties `parts`, which are large."""
+    if not parts:
+        yield from [None] * count
+        return
+    held = join(parts)
+    parts.clear()
+    order = np.argsort(held.channel, kind="stable")
+    for start, end in pairwise([0, *np.bincount(held.channel, minlength=count).cumsum().tolist()]):
+        yield take(held, order[start:end]) if end > start else None
 
 
 def _choose(checkpoint: Checkpoint, wanted: Collection[Key]) -> tuple[list[Key], list[str | None], Indexes, Rules]:

@@ -21,7 +21,7 @@ from plantwatch_export.history.recorded.samples import read_samples
 from plantwatch_export.history.types import Tag
 
 MOST_ROW_VALUES = 60_000_000  # that are read at once; with the next, this bounds a reader's memory
-MOST_SAMPLES = 10_000_000
+MOST_SAMPLES = 30_000_000
 _LEAST_BYTES_A_SAMPLE = 8
 _NO_SPANS = np.zeros((0, 2), np.int64)
 
