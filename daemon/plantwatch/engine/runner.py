@@ -46,7 +46,8 @@ class Runner:
 
         allowed = batch.each(lambda task: task.allowed)
         optional = [column for column, each in enumerate(batch.common.inputs) if each.optional]
-        self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype, optional)
+        bears_gaps = batch.each(lambda task: task.bears_gaps, bool)
+        self.ring = Ring(batch.common.window, allowed, self._input_blame, batch.common.dtype, optional, bears_gaps)
         known = batch.each(lambda task: habits(task.inputs, task.period), np.float32)
         self.stillness = Stillness(Habits._make(known.swapaxes(0, 1)), rules.may_stick[wiring.inputs], batch.period)
         self.pipeline = batch.pipeline(_blamable(wiring, blame))

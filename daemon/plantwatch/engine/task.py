@@ -34,6 +34,7 @@ class Task(ABC):
     alerts: Sequence[Alert] = ()
     leading: Sequence[str] = ()  # the fields to plot first, where these are not the first of `fields`
     limits: Mapping[str, Bounds] = {}  # by field, to draw on its plot
+    bears_gaps: bool = False  # a few held rows far back in the window are known to do its results no harm
     form: Hashable = None  # whatever else its stages need to be the same for all assets of a batch
     timeless = False  # whether its results are the same at any date and hour, so that a replay may move a run in time
 

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from plantwatch.engine.arrays import Indexes
+from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import pieces
 from plantwatch.engine.quality import BAD, FIRST_BAD, Reason, Verdicts, blame_of, reason_of, verdict
 from plantwatch.engine.runs import held
 
 RANGE_MARGIN = 0.25  # how far outside the training range, as a share of it, an input may go
+HARMLESS_SHARE = 0.02  # of a window, that may be held rows if its task bears gaps
+RECENT_SHARE = 0.125  # of the window: its newest rows, none of which may be held
 
 
 class Windows(NamedTuple):
@@ -37,15 +39,23 @@ class Ring:
     """Windows that are in use never change, so another thread can read them: the ring is replaced instead."""
 
     def __init__(
-        self, steps: int, allowed: NDArray[np.float64], blame: Verdicts, dtype: Any, optional: Sequence[int] = ()
+        self,
+        steps: int,
+        allowed: NDArray[np.float64],
+        blame: Verdicts,
+        dtype: Any,
+        optional: Sequence[int] = (),
+        bears_gaps: Flags | bool = False,
     ) -> None:
         """`allowed: [assets, 2, inputs]` holds each asset's `allowed_range`. `blame` is [assets, inputs].
 
-        `optional` lists the inputs that may be missing.
+        `optional` lists the inputs that may be missing, and `bears_gaps: [assets]` is `Task.bears_gaps`.
         """
         assets, inputs = blame.shape
         self._optional = np.isin(np.arange(inputs), optional) if optional else None
         self.steps, self._blame, self._end = steps, blame, steps
+        self._harmless = np.broadcast_to(int(HARMLESS_SHARE * steps) * np.asarray(bears_gaps), assets)  # held rows
+        self._forgives = bool(self._harmless.any())
         self._values = np.full((assets, steps, inputs), np.nan, dtype)  # a missing row repeats the one before
         self._reasons = np.full(self._values.shape, Reason.WARMING_UP, np.uint8)
         self._worst = np.zeros((assets, steps), np.int32)  # the verdict of each row
@@ -73,6 +83,8 @@ class Ring:
         rows = self._values[:, start + 1 - steps :]
         shape, strides = (ticks, len(rows), steps, rows.shape[2]), (rows.strides[1], *rows.strides)
         judged = _judge_windows(self._worst[:, start + 1 - steps : self._end].T, steps)
+        if self._forgives and judged.any():
+            self._forgive(judged, slice(start + 1 - steps, self._end))
         if filled[0].min() < steps:
             judged = np.maximum(judged, verdict((filled < steps) * Reason.WARMING_UP))
         return Windows(as_strided(rows, shape, strides, writeable=False), judged, np.minimum(filled / steps, 1))
@@ -134,6 +146,30 @@ class Ring:
         self._worst[assets, self._latest] = self._judge_rows(values.swapaxes(0, 1), verdicts, assets).T
         self._filled[assets] = (~self._lacking(values)).sum(axis=1)
 
+    def _forgive(self, judged: Verdicts, span: slice) -> None:
+        """Give the verdict of their newest rows to the windows in which all that is wrong is a few old, held rows."""
+        filled = (reason_of(judged) == Reason.FILLED) & (self._harmless > 0)
+        assets = np.flatnonzero(filled.any(axis=0))
+        if not len(assets):
+            return
+        worst = self._worst[assets, span].T  # [steps - 1 + ticks, assets]
+        flawed = reason_of(worst) > Reason.LATE
+
+        # The verdict of a held row hides any other doubt about its inputs, so each of those is looked at.
+        row, asset = flawed.nonzero()
+        cells = assets[asset], span.start + row
+        values, reasons = self._values[cells], self._reasons[cells]  # [flawed rows, inputs]
+        doubted = (reasons > Reason.LATE) & (reasons < FIRST_BAD) & (reasons != Reason.FILLED)
+        doubted |= (values < self._low[cells[0]]) | (values > self._high[cells[0]])
+        worse = np.zeros_like(flawed)
+        worse[row, asset] = doubted.any(axis=1)
+
+        ticks, steps = len(judged), self.steps
+        few = _count(flawed, steps, ticks) <= self._harmless[assets]
+        old = _count(flawed, round(RECENT_SHARE * steps), ticks) == 0
+        harmless = few & old & (_count(worse, steps, ticks) == 0)
+        judged[:, assets] = np.where(harmless, worst[steps - 1 :], judged[:, assets])
+
     def _lacking(self, rows: NDArray[Any]) -> NDArray[np.bool_]:
         """Which rows have an input that must have a value, and has had none yet."""
         required = rows if self._optional is None else rows[..., ~self._optional]
@@ -157,6 +193,14 @@ class Ring:
 
         self._values, self._reasons, self._worst = moved(self._values), moved(self._reasons), moved(self._worst)
         self._end = self.steps
+
+
+def _count(flags: Flags, rows: int, ticks: int) -> NDArray[np.int32]:
+    """For each of the last ticks of `flags: [rows, assets]`, how many of so many rows up to it are set."""
+    if ticks == 1:
+        return flags[-rows:].sum(axis=0, dtype=np.int32, keepdims=True)
+    total = np.cumsum(np.pad(flags, ((1, 0), (0, 0))), axis=0, dtype=np.int32)
+    return total[-ticks:] - total[-ticks - rows : -rows]
 
 
 def _judge_windows(rows: Verdicts, steps: int) -> Verdicts:

@@ -180,7 +180,8 @@ def _outlook(runner: Runner) -> Iterator[tuple[str, str, str, str]]:
     batch, stored = runner.batch, runner.save_ring().columns
     steps, shape = batch.common.window, (batch.common.window, *runner.wiring.inputs.shape)
     no_range = np.full((shape[1], 2, shape[2]), np.nan)
-    ring = Ring(steps, no_range, np.zeros(shape[1:], np.int32), np.float32)
+    bears_gaps = batch.each(lambda task: task.bears_gaps, bool)
+    ring = Ring(steps, no_range, np.zeros(shape[1:], np.int32), np.float32, (), bears_gaps)
     ring.load(stored["values"], stored["reasons"])
     verdicts = ring.push(np.zeros(shape), np.zeros(shape, np.int32)).verdicts  # [ticks, assets]
     rows = (stored["reasons"] < FIRST_BAD).reshape(*shape[1:], steps).all(axis=1).sum(axis=1)

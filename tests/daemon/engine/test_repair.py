@@ -212,3 +212,28 @@ def test_no_history_changes_the_newest_row_or_survives_a_checkpoint_altered(seed
         np.testing.assert_array_equal(job.rows.values, rows[0].rows.values)
     np.testing.assert_array_equal(rows[1].block.windows, rows[2].block.windows)
     np.testing.assert_array_equal(rows[1].verdicts, rows[2].verdicts)
+
+
+def long_run(held, *, bears_gaps=True, wild=(), cuts=(250,)):
+    """The reasons of ticks 150 to 250, in a window of 100. Signal `a` is bad at `held`, and `b` far out at `wild`."""
+    task = Sum([Input(name, low=0, high=1000) for name in "ab"], window=100)
+    task.bears_gaps = bears_gaps
+    line, seconds = Timeline(task), np.arange(251)
+    times = ns(0) + seconds * SECOND
+    line.engine.feed(Samples.of(0 * seconds, times, times, seconds, Status.BAD * np.isin(seconds, held)))
+    line.engine.feed(Samples.of(0 * seconds + 1, times, times, seconds + 9000 * np.isin(seconds, wild), 0))
+    for cut in cuts:
+        line.until(cut + 0.5)
+    return [each.reason for each in line.results[150:]]
+
+
+@pytest.mark.parametrize("cuts", [(250,), range(251), (155, 162, 163, 250)])
+def test_a_few_held_rows_do_not_count_once_they_are_old(cuts):
+    assert long_run([149, 150], cuts=cuts) == ["bad_input"] + ["filled"] * 11 + [None] * 89
+
+
+def test_held_rows_count_if_they_are_many_or_hide_another_doubt_or_the_task_does_not_bear_them():
+    assert long_run([120, 149, 150])[12:71] == ["filled"] * 58 + [None]
+    assert set(long_run([150], wild=[150])[1:100]) == {"filled"}
+    assert None not in long_run([150], wild=[149])[:99]
+    assert set(long_run([150], bears_gaps=False)[1:100]) == {"filled"}
