@@ -42,8 +42,12 @@ class _OnChange(_Polled, frozen=True):
     on_change: ClassVar[bool] = True
 
 
+class _Lab(_Polled, frozen=True):
+    lab: ClassVar[bool] = True
+
+
 class Mending:
-    """`plan` is a `Timeline`'s, with its signals all from "poll" or all from "change". Times are in seconds."""
+    """`plan` is a `Timeline`'s, with its signals all from "poll" or all from "change", but for the lab."""
 
     def __init__(self, folder, plan, start=0.5, stored=None, **settings):
         self.now, self.results, self._stored = ns(start), [], stored
@@ -55,6 +59,7 @@ class Mending:
 
         self._context = Context(folder, Stepped())
         self._sources = {"poll": _Polled(kind="poll", **settings), "change": _OnChange(kind="change", **settings)}
+        self._sources["lab"] = _Lab(kind="lab")
         self.ticker = Ticker(plan, self._links(plan), self._context.clock, Journal(folder, Recording()))
         post = self.ticker.board.post
         self.ticker.board.post = lambda results: (self.results.extend(results.records()), post(results))
@@ -62,8 +67,8 @@ class Mending:
 
     def _links(self, plan):
         links = Links(self._sources, {}, plan, self._context)
-        (source,) = links.sources.values()
-        self.inbox = source.link
+        self.inboxes = {name: source.link for name, source in links.sources.items()}
+        self.inbox = self.inboxes.get("poll") or self.inboxes["change"]
         self.inbox.historian = self._stored
         self.inbox.set_up()
         return links

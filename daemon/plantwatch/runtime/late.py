@@ -71,6 +71,7 @@ class LateSamples:
 
     def add(self, samples: Samples) -> None:
         """Samples that their source marks as history."""
+        samples = take(samples, samples.time <= samples.arrival)
         self._new[samples.channel] = self._caught_up[samples.channel] = True
         self._keep(samples)
 
@@ -105,14 +106,13 @@ class LateSamples:
     def _forget(self) -> None:
         """Parts go whole, and in the order in which they came."""
         now = self._engine.now
-        while self._parts:
-            part = self._parts[0]
-            wanted = self._new[part.channel] & (part.time > now - self._span[part.channel])
-            wanted |= (self._followed[part.channel] > LONG_AGO) & (part.time > now - 2 * self._slowest[part.channel])
-            if wanted.any() or part.arrival.max() > now - KEPT_FOR:
+        while self._parts and self._parts[0].arrival[-1] < now - KEPT_FOR:
+            channel, time = self._parts[0].channel, self._parts[0].time
+            waiting = self._new[channel] & (time > now - self._span[channel])
+            followed = (self._followed[channel] > LONG_AGO) & (time > now - 2 * self._slowest[channel])
+            if waiting.any() or followed.any():
                 return
             self._count -= len(self._parts.popleft().channel)
-        self._new[:] = False
 
     def _backdated(self, samples: Samples) -> Flags:
         order = np.argsort(samples.channel, kind="stable")

@@ -110,9 +110,8 @@ class Service:
                 log.info("running: %s; the page is at http://%s", self._summary(), self.setup.config.http.listen)
                 try:
                     async with asyncio.TaskGroup() as tasks:
-                        loops = list(
-                            map(tasks.create_task, [self._tick(), self._watch(lock), Mender(self.ticker).run()])
-                        )
+                        work = self._tick(), self._watch(lock), Mender(self.ticker).run()
+                        loops = [tasks.create_task(each) for each in work]
                         await self._stop.wait()
                         for each in loops:
                             each.cancel()

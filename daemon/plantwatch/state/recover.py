@@ -117,6 +117,10 @@ def redo(
     channel[found] = mine
     if left_out is not None:
         channel[np.isin(theirs, left_out)] = -1
+    past_channel = channel
+    if left_out is not None and (channel < 0).any():  # history holds results too, which may be made of those
+        outputs = [each.channels for wiring in engine.circuit.feeders for each in wiring.outputs]
+        past_channel = np.where(np.isin(channel, np.concatenate([[-1], *outputs])), -1, channel)
     block: list[Step] = []
     size = 0
 
@@ -134,7 +138,7 @@ def redo(
     for step in steps:
         if history := step.past:
             yield from play(live=False)
-            engine.repair(history.renumbered(channel))
+            engine.repair(history.renumbered(past_channel))
             size = 0
             continue
         # A lab result counts from when it was heard, which only its step tells.

@@ -16,7 +16,7 @@ from plantwatch.engine.runner import Runner
 from plantwatch.engine.snapshot import Snapshot, Table
 from plantwatch.engine.window import Ring
 from plantwatch.runtime.setup import Setup
-from plantwatch.runtime.shards.layout import claim
+from plantwatch.runtime.shards.layout import check_layout, claim
 from plantwatch.state.granted import read_granted
 from plantwatch.state.journal import write_checkpoint
 from plantwatch.state.lock import in_use, locked
@@ -52,6 +52,7 @@ def seed_command(
     setup = Setup.load(config, Shard.parse(shard) if shard else None)
     if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
+    check_layout(setup)
     running, delay = in_use(setup.state_dir), parse_delay(lab_delay)
     if running and (lab or lab_delay):
         raise UserError("a running daemon uses its own lab results; leave out --lab and --lab-delay, or stop it first")

@@ -57,6 +57,7 @@ class Forecast(ModelTask):
         super().__init__(bundle, monitor)
         self._details = details = convert(bundle.manifest.details, Details, key="details")
         self._outputs = bundle.manifest.outputs
+        self.bears_gaps = bundle.manifest.network is not None  # it was not measured for models from other tools
         self.timeless = not details.hourly
         self.limits = details.limits | monitor.limits
         check_names(self._outputs, self.limits)

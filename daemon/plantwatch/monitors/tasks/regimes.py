@@ -34,6 +34,8 @@ class Parameters(classify.Parameters, frozen=True, kw_only=True):
 
 
 class Regimes(classify.Classify, MachineTask):
+    bears_gaps = True
+
     def __init__(self, bundle: Bundle, monitor: Monitor) -> None:
         parameters = convert(monitor.parameters, Parameters, key="parameters")
         super().__init__(bundle, monitor, parameters)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ LONGEST_REST = 5.0  # seconds
 MODEL_SECONDS = 120.0  # for the monitors upstream to run on one piece
 CLEAR_SECONDS = 0.05  # before a tick closes, in which no piece is begun
 PATIENCE_SECONDS = 1.0  # for a quiet moment
+TELL_SECONDS = 600.0  # between lines in the log
 
 
 class _Replaced(Exception):
@@ -41,6 +43,7 @@ class Mender:
         self._ticker = ticker
         self._threads = ThreadPoolExecutor(1, "repair")
         self._askers: dict[Runner, Asker] = {}
+        self._untold, self._told_at = 0, -math.inf
 
     async def run(self) -> None:
         """A historian that hangs holds up neither late samples nor `seed`."""
@@ -56,12 +59,20 @@ class Mender:
         with _Round(self._ticker, self._threads) as work:
             await work.take_late_samples()
             await work.take_seeds()
+        self._tell(work.values)
 
     async def ask(self) -> bool:
         """Whether it has asked in vain."""
         with _Round(self._ticker, self._threads) as work:
             await work.ask(self._askers)
+        self._tell(work.values)
         return work.asked and not work.values
+
+    def _tell(self, values: int) -> None:
+        self._untold += values
+        if self._untold and time.monotonic() > self._told_at + TELL_SECONDS:
+            log.info("history has filled %s values in the windows", f"{self._untold:,}")
+            self._untold, self._told_at = 0, time.monotonic()
 
     async def _keep_asking(self) -> None:
         pause = LOOK_SECONDS
@@ -117,7 +128,7 @@ class _Round:
             await self._rest()
 
     async def take_seeds(self) -> None:
-        for path in await asyncio.to_thread(seeds.waiting, self._ticker.journal.state_dir):
+        for path in seeds.waiting(self._ticker.journal.state_dir):
             before = self.values
             await asyncio.to_thread(seeds.begin, path)
             try:
@@ -128,7 +139,6 @@ class _Round:
             except Exception:  # or it would fail again at every look
                 seeds.withdraw(path)
                 raise
-            log.info("seeded: %s values of history went into windows", f"{self.values - before:,}")
             await asyncio.to_thread(seeds.answer, path, self.values - before)
 
     async def _hand_in_pieces(self, history: History) -> None:
@@ -180,7 +190,7 @@ class _Round:
         while True:
             settled = ticker.workers.idle.is_set() or ticker.workers.has_slow_batches
             left = ticker.clock.seconds(ticker.next_step() - ticker.clock.now())
-            shortest = ticker.clock.seconds(min(batch.period for batch in ticker.plan.batches))
+            shortest = ticker.clock.seconds(min((batch.period for batch in ticker.plan.batches), default=0))
             if settled and (left > min(CLEAR_SECONDS, shortest / 3) or time.monotonic() > deadline):
                 return
             await asyncio.sleep(0.005)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plantwatch.engine.fields import Input
-from plantwatch.engine.log import join, take
+from plantwatch.engine.log import LabResult, join, take
 from plantwatch.runtime.repair import asking, mender, pieces
 from plantwatch.state.recover import recover
 from plantwatch.values.times import HOUR, SECOND, Duration
@@ -221,4 +221,24 @@ async def test_a_long_backlog_of_one_asset_is_cut_in_time(tmp_path, monkeypatch)
     daemon.send(between(samples, 0, 301), ns(301.1))  # it ends in the middle of a period
     await daemon.play(samples, 302, 304)
     assert [daemon.last()] == unbroken(line, samples, 304)
+    daemon.close()
+
+
+async def test_a_restart_with_another_source_keeps_nothing_of_the_old_ones_history(tmp_path):
+    samples = plant_samples(4, 60)
+    daemon = Mending(tmp_path, chained("poll", "last", 2).plan, 49.5, Stored(samples))
+    await daemon.play(samples, 50, 53)
+    daemon.close()
+    assert daemon.last()[0] is None
+    engine, _ = recover(tmp_path, chained("other", "last", 2).plan)
+    assert all(np.isnan(runner.ring.save()[0]).all() for runner in engine.runners.values())
+
+
+async def test_lab_results_fill_the_rows_that_hold_them(tmp_path):
+    line = Timeline(Sum(["a", "assay"], 20), {"a": {"source": "change"}, "assay": {"source": "lab"}})
+    samples, labs = plant_samples(1, 60), [LabResult("x", "assay", ns(t), ns(t + 4.5), t) for t in (5, 35)]
+    daemon = Mending(tmp_path, line.plan, 49.5, Stored(samples))
+    daemon.inboxes["lab"].labs += labs
+    await daemon.play(samples, 50, 51)
+    assert daemon.last() == (None, between(samples, 31, 51).value.sum() + 8 * 5 + 12 * 35)
     daemon.close()
