@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from plantwatch.values.settings import convert
 from plantwatch_export.history import History, ReadOptions, Source, read_runs
@@ -83,7 +84,8 @@ def replay_frame(
     columns, tally = Columns(playback.batches), Tally()
     tally.events.add_stored(playback.stored_events())
     blocks = tally.watch(scoring.watch(playback) if scoring else playback)
-    table = pa.Table.from_batches(map(columns.rows, blocks), columns.schema)
+    with threadpool_limits(1, "blas"):  # the products are small, and idle threads that spin would double the CPU
+        table = pa.Table.from_batches(map(columns.rows, blocks), columns.schema)
     summary = tally.summary(playback.notices)
     summary.scores = scoring.scorecard() if scoring else None
     return Replayed(decoded(table).to_pandas(), summary)

@@ -63,14 +63,16 @@ class Ridge(Solved):
 
     class Options(Solved.Options):
         penalty: Penalty | None = None  # None: the best on validation data
-        spans: Count | None = None  # None: as many as give MOST_FEATURES
+        spans: Count | None = None  # None: as many as give MOST_FEATURES, up to `most_spans`
+        most_spans: Count = MOST_FEATURES
 
     spans: Tensor
 
     def __init__(self, shape: Shape, options: Options) -> None:
         super().__init__(shape, options)
         self.penalty = options.penalty
-        self.register_buffer("spans", span_means(shape.window, options.spans or max(MOST_FEATURES // shape.inputs, 1)))
+        affordable = min(max(MOST_FEATURES // shape.inputs, 1), options.most_spans)
+        self.register_buffer("spans", span_means(shape.window, options.spans or affordable))
         self.map = nn.Linear(len(self.spans) * shape.inputs, shape.outputs)
 
     def solve(self, train: Pairs, validation: Pairs | None, seed: int) -> None:

@@ -44,8 +44,8 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
     options = {
         "lstm": {"layers": 2, "width": 24, "learning_rate": 0.01},
         "boosted_trees": {"leaf_size": 5, "leaves": 12, "learning_rate": 0.06},
-        "ridge": {"spans": 10},
-        "drift_ridge": {"spans": 10},
+        "ridge": {"most_spans": 10},
+        "drift_ridge": {"most_spans": 10},
     }
 
     def __init__(self, recipe: SoftSensorRecipe) -> None:
