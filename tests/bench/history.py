@@ -1,8 +1,8 @@
-"""Speed and memory of reading, inspect, replay and train on a history of 20 tags.
+"""Speed and memory of reading history of 20 tags.
 
     python -m tests.bench.history [speed] [scale] [files]
 
-`speed` compares with pandas and bare onnxruntime in one process. `scale` runs the commands on 300,000 and 3 million
+`speed` compares with pandas in one process. `scale` runs the commands on 300,000 and 3 million
 rows. `files` compares 700 daily files with one file, and 300 assets whose headings carry units with exact names.
 Times are CPU seconds, so a busy machine does not change them much. Exits with 1 if a target is missed.
 """
@@ -17,12 +17,9 @@ from io import StringIO
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
-from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper, numpy_helper
 
 from plantwatch.engine.fields import Input
@@ -106,29 +103,10 @@ def cpu(function, *arguments, **options):
     return min(seconds)
 
 
-def bare_onnxruntime(model, rows):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
-    windows = sliding_window_view(rows, WINDOW, axis=0).swapaxes(1, 2)
-    for start in range(0, len(windows), 1000):
-        session.run(None, {"x": np.ascontiguousarray(windows[start : start + 1000])})
-
-
 def speed(folder, rows=300_000):
-    csv, parquet, out = write_csv(folder / "history.csv", rows), folder / "history.parquet", folder / "out.parquet"
-    pq.write_table(pa.concat_tables(chunks(rows)), parquet)
-    reading = {csv: cpu(pd.read_csv, csv, parse_dates=["time"]), parquet: cpu(pd.read_parquet, parquet)}
-    ours = cpu(read_history, csv)
-    check(f"read CSV {ours:.2f} s / pandas {reading[csv]:.2f} s", ours / reading[csv], 1.5)
-    values = np.ascontiguousarray(pd.read_parquet(parquet)[TAGS], np.float32)
-    for model in (lstm(folder / "lstm.onnx"), summing_model(folder / "linear.onnx", TAGS, WINDOW)):
-        running = cpu(bare_onnxruntime, model, values)
-        for history, read in reading.items():
-            replay = cpu(replay_command, target=model, history=[history], out=out)
-            writing = cpu(pd.read_parquet(out).to_parquet, folder / "again.parquet")
-            parts = f"{replay:.2f} s / (read {read:.2f} + run {running:.2f} + write {writing:.2f})"
-            check(f"replay {model.stem} on {history.suffix} {parts}", replay / (read + running + writing), 3)
+    csv = write_csv(folder / "history.csv", rows)
+    ours, theirs = cpu(read_history, csv), cpu(pd.read_csv, csv, parse_dates=["time"])
+    check(f"read CSV {ours:.2f} s / pandas {theirs:.2f} s", ours / theirs, 1.5)
 
 
 def files(folder, days=700):

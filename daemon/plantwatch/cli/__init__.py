@@ -1,5 +1,6 @@
 """The `plantwatch` command. A subcommand's module is imported only when it is called, so `--help` answers at once."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -45,6 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
         elif name in COMMANDS:
             if name != "train":  # elsewhere the products are small, and idle threads that spin would double the CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+            gc.set_threshold(20_000)  # at the usual 700, collecting takes half the time of many runs or assets
             load_command(name)(rest, prog_name=f"plantwatch {name}", help_option_names=["-h", "--help"])
         else:
             raise UserError(f'unknown command "{name}"; {suggest(name, COMMANDS)}')

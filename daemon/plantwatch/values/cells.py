@@ -19,6 +19,7 @@ from plantwatch.values.zones import zone_offset
 WITHDRAWN = ("withdrawn", "withdraw", "void", "cancelled", "canceled", "deleted")
 _WITH_UNIT = re.compile(r"(.*?\d)\s*(?![eE][-+]?\d)([a-zA-Z%°μ].*)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)").match
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|[-+]\d\d:\d\d)?", re.ASCII).fullmatch
 
 
 class Written(NamedTuple):
@@ -39,6 +40,8 @@ class Spelling:
 
     def with_dates(self, texts: Sequence[str], lines: Sequence[int]) -> tuple[Self, list[str]]:
         """Read the times of a file together, so that each tells how the others are written. Also gives the notices."""
+        if all(map(_PLAIN_ISO, filter(None, texts))):  # these need no others, and are sooner read one by one
+            return self, []
         column = TextColumn(texts, lines)
         dates = _dates(column, self.day_first)
         known = {text: each for text, each in zip(texts, dates, strict=True) if each.wall != NO_TIME}

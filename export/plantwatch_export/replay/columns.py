@@ -1,6 +1,7 @@
 """Results as a table: a row per result, a column per value."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,16 @@ def _nullable(values: NDArray[Any], valid: NDArray[np.bool_]) -> pa.Array:
 
 def _text(words: Sequence[str | None], index: NDArray[Any]) -> pa.DictionaryArray:
     """`words[index]`, null where the word is None or the index is -1."""
+    places, dictionary = _dictionary(tuple(words))
+    codes = places.take(index)
+    return pa.DictionaryArray.from_arrays(_nullable(codes, codes >= 0), dictionary, safe=False)
+
+
+@lru_cache(maxsize=256)  # most blocks have the same words
+def _dictionary(words: tuple[str | None, ...]) -> tuple[NDArray[np.int32], pa.Array]:
+    """The place of each word, and then -1; and the distinct words."""
     places = {word: place for place, word in enumerate(dict.fromkeys(filter(None, words)))}
-    codes = np.array([*(places.get(word or "", -1) for word in words), -1], np.int32).take(index)
-    return pa.DictionaryArray.from_arrays(_nullable(codes, codes >= 0), pa.array([*places], pa.string()), safe=False)
+    return np.array([*(places.get(word or "", -1) for word in words), -1], np.int32), pa.array([*places], pa.string())
 
 
 def _labels(labels: Sequence[str], values: NDArray[Any], bad: NDArray[np.bool_]) -> pa.DictionaryArray:

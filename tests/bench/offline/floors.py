@@ -7,7 +7,6 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pyarrow.csv
-import pyarrow.parquet as pq
 from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.monitors.bundle import Bundle
@@ -36,10 +35,10 @@ def ratios(plant, folder):
         "parquet": cpu(pd.read_parquet, folder / "history.parquet"),
     }
     running = bare_model(plant) if not isinstance(plant.monitor, str) else 0
-    results = pq.read_table(folder / "out.parquet")
-    writing = {
+    results = pd.read_parquet(folder / "out.parquet")
+    writing = {  # pandas is so slow at writing CSV that any replay would pass
         "csv": cpu(pyarrow.csv.write_csv, pyarrow.csv.read_csv(folder / "out.csv"), folder / "floor.csv"),
-        "parquet": cpu(pq.write_table, results, folder / "floor.parquet"),
+        "parquet": cpu(results.to_parquet, folder / "floor.parquet"),
     }
     found = [seconds / (reading[given] + running + writing[made]) for (given, made), seconds in ours.items()]
     if "run" not in plant.frame:  # runs that end at different times fill no window

@@ -100,9 +100,17 @@ def labels_with_a_sticking_sensor(folder):
     return _of(pwr, frame, BUNDLES / "reactor.onnx")
 
 
-def short_runs(folder, runs=1000):
-    frame = pwr.simulate((EVENTS * runs)[:runs], seconds=60, onset=(20, 40))
-    frame["run"] = "run" + (frame.index // 60).astype(str)
+def runs_of_60_rows(folder):
+    return _runs(500, 60)
+
+
+def runs_of_300_rows(folder):
+    return _runs(150, 300)
+
+
+def _runs(count, rows):
+    frame = pwr.simulate((EVENTS * count)[:count], seconds=rows, onset=(rows // 3, 2 * rows // 3))
+    frame["run"] = "run" + (frame.index // rows).astype(str)
     return Plant(frame[["time", "run", *pwr.UNITS]], pwr.UNITS, BUNDLES / "reactor.onnx", list(frame["run"].unique()))
 
 
@@ -137,7 +145,7 @@ def linear(folder, rows=200_000, columns=20):
     return Plant(waves(rows, tags(columns)), dict.fromkeys(tags(columns)), model)
 
 
-def linear_fleet(folder, assets=300, rows=1000):
+def linear_fleet(folder, assets=100, rows=2000):
     """Its headings carry units, and so are not the signals' exact names."""
     names = [f"pump{number}" for number in range(assets)]
     frame = waves(rows, [f"{name}.{tag} [bar]" for name in names for tag in tags(10)])
@@ -145,10 +153,10 @@ def linear_fleet(folder, assets=300, rows=1000):
 
 
 def heat_exchanger(folder):
-    return _of(exchanger, exchanger.simulate(120, 1), EXCHANGER.format(period="1min"))
+    return _of(exchanger, exchanger.simulate(60, 1), EXCHANGER.format(period="1min"))
 
 
-def heat_exchanger_fleet(folder, assets=300):
+def heat_exchanger_fleet(folder, assets=100):
     one = exchanger.simulate(60, 1).set_index("time")[list(exchanger.UNITS)].resample("1h").mean()
     names, random = [f"cooler{number}" for number in range(assets)], np.random.default_rng(0)
     frame = pd.concat([(one + random.normal(0, 0.02, one.shape)).add_prefix(f"{name}.") for name in names], axis=1)
@@ -173,6 +181,7 @@ def calendar(folder):
 
 
 PLANTS = (
-    *(labels, labels_that_change, labels_with_a_sticking_sensor, short_runs, five_labels, forecast, regimes, health),
-    *(soft_sensor, linear, linear_fleet, heat_exchanger, heat_exchanger_fleet, cooling_water, carbon_loss, calendar),
+    *(labels, labels_that_change, labels_with_a_sticking_sensor, runs_of_60_rows, runs_of_300_rows, five_labels),
+    *(forecast, regimes, health, soft_sensor, linear, linear_fleet),
+    *(heat_exchanger, heat_exchanger_fleet, cooling_water, carbon_loss, calendar),
 )

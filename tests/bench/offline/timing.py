@@ -4,7 +4,7 @@ import time
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 
-from plantwatch.cli import load_command
+from plantwatch.cli import main
 
 
 def cpu(function, *arguments, rounds=2, **options):
@@ -17,7 +17,11 @@ def cpu(function, *arguments, rounds=2, **options):
     return min(seconds)
 
 
-def command(name, *arguments):
-    """As a user types it, but without the start of Python and the imports."""
-    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-        load_command(name)(list(map(str, arguments)), standalone_mode=False)
+def command(*arguments):
+    """As a user types it, but without the start of Python and the imports, which would flatter every ratio."""
+    try:
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            main(list(map(str, arguments)))
+    except SystemExit as end:
+        if end.code:
+            raise

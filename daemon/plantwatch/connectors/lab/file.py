@@ -67,6 +67,14 @@ def read_lab_file(
 
 def _read_rows(layout: Layout, spelling: Spelling, delay: int | None) -> tuple[list[LabResult], list[str]]:
     table, results, problems = layout.table, [], []
+    values: dict[tuple[str, str, str, str | None], float] = {}  # a lab writes the same few numbers again and again
+
+    def value_of(binding: Binding, text: str, unit: str | None) -> float | None:
+        cell = binding.asset, binding.name, text, unit
+        if cell not in values and text and key(text) not in WITHDRAWN:
+            values[cell] = read_value(text, unit, binding, spelling)
+        return values.get(cell)
+
     for line, row in table.rows:
         for binding, text, unit in layout.cells(row):
             try:
@@ -83,8 +91,7 @@ def _read_rows(layout: Layout, spelling: Spelling, delay: int | None) -> tuple[l
                     continue  # still at the lab
                 if reported < sampled:
                     raise UserError(f"was reported at {stated}, before its sample was taken")
-                value = None if key(text) in WITHDRAWN or not text else read_value(text, unit, binding, spelling)
-                results.append(LabResult(binding.asset, binding.name, sampled, reported, value))
+                results.append(LabResult(binding.asset, binding.name, sampled, reported, value_of(binding, text, unit)))
             except Ambiguous as error:
                 raise UserError(f"line {line}: {error}") from None
             except UserError as error:

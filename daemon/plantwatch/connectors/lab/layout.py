@@ -45,11 +45,13 @@ class Layout:
         if not self.columns:
             raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
         self.values = sorted({index for columns in self.columns.values() for index in columns})
+        self._units = [split_unit(heading)[1] for heading in header]
+        self._roles = {*self.sampled, *self.reported, *self.asset, *self.signal, *self.unit}
 
     def spelling(self, zone: tzinfo | None, day_first: bool | None) -> tuple[Spelling, list[str]]:
         """How the file writes its times and numbers, and what had to be assumed."""
         numbers = [row[index] for _, row in self.table.rows for index in self.values]
-        marks = proven_marks(numbers) if self.table.separator else {"."}
+        marks = proven_marks(set(numbers)) if self.table.separator else {"."}
         decimal = marks.pop() if len(marks) == 1 else None
         if decimal is None and self.table.separator == ";" and any("," in each for each in numbers):
             decimal = ","
@@ -61,11 +63,12 @@ class Layout:
     def cells(self, row: list[str]) -> Iterator[tuple[Binding, str, str | None]]:
         """A row's values as (whose, text, unit). A blank is given only where the row holds nothing but its times."""
         columns = self.columns.get((key(joined(row, self.asset)), key(joined(row, self.signal))), {})
-        roles = {*self.sampled, *self.reported, *self.asset, *self.signal, *self.unit}
-        bare = not any(cell.strip() for index, cell in enumerate(row) if index not in roles)
         for index, binding in columns.items():
-            if row[index].strip() or bare:
-                yield binding, row[index].strip(), joined(row, self.unit) or split_unit(self.table.header[index])[1]
+            if row[index].strip() or self._is_bare(row):
+                yield binding, row[index].strip(), joined(row, self.unit) or self._units[index]
+
+    def _is_bare(self, row: list[str]) -> bool:
+        return not any(cell.strip() for index, cell in enumerate(row) if index not in self._roles)
 
 
 def _find(header: list[str], names: Iterable[str]) -> list[int]:
@@ -90,8 +93,10 @@ def header_score(row: list[str], names: set[str]) -> int:
 
 def joined(row: list[str], columns: list[int]) -> str:
     """The text of a date and a time of day; if the last column holds a date of its own, that alone."""
+    if len(columns) < 2:
+        return row[columns[0]].strip() if columns else ""
     cells = [row[index].strip() for index in columns]
-    if len(cells) == 2 and any(mark in cells[1].partition(":")[0] for mark in "-/."):
+    if any(mark in cells[1].partition(":")[0] for mark in "-/."):
         return cells[1]
     return " ".join(cells).strip()
 
