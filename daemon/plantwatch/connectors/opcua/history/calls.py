@@ -18,7 +18,7 @@ from plantwatch.values.times import to_datetime
 MOST_VALUES = 10_000  # in one answer, so that it holds up neither the server's other work nor ours for long
 MOST_NODES = 25  # in one call; each may take one of the server's continuation points
 LEAST_PAGE = 4  # values of a node in one answer: both bounds, the last one seen, and a new one
-REST = 0.25  # the server is left alone after each call, for this share of the time that the call took
+REST = 0.1  # the server is left alone after each call, for this share of the time that the call took
 _NODES, _VALUES = "history nodes", "history values"
 _STATED = (
     ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerHistoryReadData,
