@@ -4,6 +4,7 @@ The server is asyncua's, in a process of its own. It works out each stored value
 """
 
 import asyncio
+import io
 import json
 import logging
 import multiprocessing
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from pathlib import Path
 
@@ -32,10 +33,11 @@ from tests.support.opcua import Plant
 
 _FORK = multiprocessing.get_context("fork")
 DELAY = SECOND // 5  # from a tick to the plant's next sample
+SLOWER = 10  # since asyncua's server cannot send 10,000 changes a second
 
 
 class Site(HistoryDict):
-    """Each signal has a sample in each period. Once the server runs, only each asset's first signal changes."""
+    """Each signal has a sample in each period. An asset's first signal changes each time, the others less often."""
 
     def __init__(self, assets, signals, period):
         super().__init__()
@@ -43,14 +45,13 @@ class Site(HistoryDict):
         self.period, self.plant = period, Plant()
         self.names = [f"{asset}.{name}" for asset in self.assets for name in self.signals]
         self._numbers = {name: number for number, name in enumerate(self.names)}
-        self._began = time.time_ns() // period
         self.step = _FORK.Value("q", 0)  # how far the plant's clock is ahead of this machine's
 
     def now(self):
         return time.time_ns() + self.step.value
 
     def values(self, number, rows):
-        rows = np.where(number % len(self.signals) == 0, rows, np.minimum(rows, self._began))
+        rows = np.where(number % len(self.signals) == 0, rows, (rows + number) // SLOWER)
         return ((rows * 37 + number) % 101).astype(float)
 
     def total(self, asset, tick, window):
@@ -97,13 +98,15 @@ class Site(HistoryDict):
             for name in self.signals:
                 node = await folder.add_variable(plant.node(f"{asset}.{name}"), name, 0.0)
                 await node.set_attr_bit(ua.AttributeIds.AccessLevel, ua.AccessLevel.HistoryRead)
-        written, numbers = None, range(len(self.names))
+        numbers, written = np.arange(len(self.names)), np.nan
         while True:
-            if (row := (self.now() - DELAY) // self.period) != written:
-                for number, value in zip(numbers, self.values(np.array(numbers), row).tolist(), strict=True):
-                    await plant.server.write_attribute_value(plant.node(self.names[number]), self._data(value, row))
-                written, numbers = row, range(0, len(self.names), len(self.signals))
-                ready.set()
+            row = (self.now() - DELAY) // self.period
+            values = self.values(numbers, row)
+            for number in np.flatnonzero(values != written).tolist():
+                data = self._data(values.item(number), row)
+                await plant.server.write_attribute_value(plant.node(self.names[number]), data)
+            written = values
+            ready.set()
             await asyncio.sleep(0.02)
 
     def config(self, broker=None, monitors=()):
@@ -132,7 +135,7 @@ def until_good(site, heard, monitor, window, since):
                     wrong += result["values"]["total"] != site.total(result["asset"], tick, window)
         return len(first_good) == len(site.assets)
 
-    wait_for(all_good, 170, "good results")
+    wait_for(all_good, 150, "good results")
     last = max(first_good.values())
     missing = sum((max(each) - min(each)) // site.period + 1 - len(each) for each in ticks.values())
     count = len([each for each in ticks[site.assets[0]] if each <= last])
@@ -213,6 +216,6 @@ ROWS = {"window": window, "fleet": fleet, "pull": pull, "pull-whole": lambda fol
 
 if __name__ == "__main__":
     for row in sys.argv[1:] or ["window", "fleet", "pull"]:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):  # a daemon prints its log
             for line in ROWS[row](Path(folder)):
-                print(line, flush=True)
+                print(line, file=sys.__stdout__, flush=True)
