@@ -1,9 +1,11 @@
 """The whole daemon between two OPC UA links."""
 
 import asyncio
+import time
 
 from asyncua import Client
 
+from plantwatch.values.times import SECOND
 from tests.support import free_port, plantwatch, until
 from tests.support.daemon import Daemon
 from tests.support.models import summing_model
@@ -61,3 +63,31 @@ async def test_tags_in_and_results_out(tmp_path):
                 await plant.stop()
                 await until(lambda: seen[-1] == (None, "BadNoCommunication"))
             assert daemon.stop() == 0
+
+
+async def test_a_first_start_and_an_outage_are_filled_from_history(tmp_path):
+    """Live, the window would take an hour to fill."""
+    summing_model(tmp_path / "sum.onnx", window=3600)
+    port, seen = free_port(), Seen()
+
+    async def store():
+        now = time.time_ns()
+        past = [(now - ago * SECOND, 1.0) for ago in range(4000, -600, -1)]
+        for name in "u1.a", "u2.a":
+            await plant.store(name, past)
+
+    async with Plant({"u1.a": 1.0, "u2.a": 1.0}) as plant:
+        await store()
+        with Daemon(tmp_path, CONFIG.format(url=plant.url, port=port)) as daemon:
+            await asyncio.to_thread(daemon.wait_ready)
+            async with Client(f"opc.tcp://127.0.0.1:{port}", timeout=60, watchdog_intervall=60) as client:
+                subscription = await client.create_subscription(20, seen)
+                await subscription.subscribe_data_change(client.get_node("ns=2;s=u2/sum/total"))
+                await until(lambda: (3600, "Good") in seen, 90)
+
+                await plant.stop()
+                await until(lambda: seen[-1] == (None, "BadNoCommunication"), 90)
+                await plant.start({"u1.a": 1.0, "u2.a": 1.0})
+                await store()
+                await until(lambda: seen[-1] == (3600, "Good"), 90)
+                assert {value for value, _ in seen} == {None, 3600}

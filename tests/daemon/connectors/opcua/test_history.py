@@ -154,6 +154,18 @@ async def test_a_server_without_history_is_asked_once_and_nothing_is_logged(tmp_
         assert not [each for each in caplog.records if each.name.startswith("plantwatch") and each.levelno > 20]
 
 
+async def test_a_server_that_has_restarted_gets_time_to_open_its_archive(tmp_path):
+    async with Plant({"a": 0.0}) as plant, Watch(tmp_path, plant.url, "a", timeout="10s") as watch:
+        await plant.store("a", PAST["a"])
+        assert await history(watch) == {"a": expected(PAST["a"])}
+        await plant.stop()
+        await plant.start({"a": 1.0})
+        await watch.shows(a=1)
+        assert await history(watch) is None
+        await plant.store("a", PAST["a"])
+        assert await history(watch) == {"a": expected(PAST["a"])}
+
+
 async def test_history_can_be_switched_off(tmp_path):
     async with Plant({"a": 1.0}) as plant, patient(tmp_path, plant.url, "a", history=False) as watch:
         await watch.shows(a=1)
@@ -245,13 +257,23 @@ async def test_a_call_that_times_out_is_smaller_the_next_time(tmp_path):
         await stored(plant, {"a": PAST["a"]})
         standard = Standard(plant)
         standard.before = hang
-        while not standard.calls:
+        while all(each.HistoryReadDetails.NumValuesPerNode == calls.MOST_VALUES for each in standard.calls):
             assert await history(watch) is None
         free.set()
         while (found := await history(watch)) is None:
             await asyncio.sleep(0.02)
         assert found == {"a": expected(PAST["a"])}
         assert standard.calls[-1].HistoryReadDetails.NumValuesPerNode <= calls.MOST_VALUES // 2
+
+
+async def test_a_server_that_is_slow_gets_smaller_calls(tmp_path, monkeypatch):
+    monkeypatch.setattr(backfill, "LONGEST_CALL", 0)
+    past = [(START + n * 1000, float(n)) for n in range(1500)]
+    async with Plant({"a": 0.0, "b": 0.0}) as plant, patient(tmp_path, plant.url, "ab") as watch:
+        await stored(plant, {"a": past, "b": past})
+        standard = Standard(plant)
+        assert await history(watch) == {"a": past, "b": past}
+        assert [call.HistoryReadDetails.NumValuesPerNode for call in standard.calls] == [10_000, 1000, 1000]
 
 
 async def test_a_server_with_one_session_gives_history_in_it(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Give the daemon the history that its windows lack, out of the way of the live values."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -26,7 +27,9 @@ from plantwatch.engine.log import Samples, join, take
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import MILLISECOND
 
+LONGEST_CALL = 0.1  # seconds; some servers send no live value meanwhile, and a tick waits only a little longer
 IDLE_SECONDS = 3.0  # after which the session for history is closed
+STARTING_SECONDS = 60.0  # of a session; a server may take connections before it has opened its archive
 LOCKOUT_SECONDS = 30.0  # between logins that are refused
 MOST_SAMPLES = 5_000_000  # of one read
 _NO_SESSION = uaerrors.BadTooManySessions, uaerrors.BadTcpServerTooBusy, uaerrors.BadTcpNotEnoughResources
@@ -46,6 +49,8 @@ class Backfill:
         self._limits: Limits = {}
         self._live: tuple[Session, Wanted] | None = None
         self._is_kept: dict[int, bool] = {}  # by signal, once the server has said so in this live session
+        self._was_kept: set[int] = set()  # signals, in any session
+        self._began = 0.0  # this live session
         self._reader: Reader | None = None
         self._session = AsyncExitStack()  # the reader's
         self._in_use = asyncio.Lock()
@@ -56,7 +61,9 @@ class Backfill:
     async def beside(self, session: Session, wanted: Wanted) -> AsyncIterator[None]:
         """History is read only while there is a live session."""
         self._live = session, wanted
+        self._was_kept |= {signal for signal, is_kept in self._is_kept.items() if is_kept}
         self._is_kept = {}
+        self._began = time.monotonic()
         self._inbox.historian = self
         closer = asyncio.create_task(self._close_when_idle())
         try:
@@ -74,7 +81,8 @@ class Backfill:
             samples = None
             try:
                 signals = await self._with_history(indexes.tolist(), *live)
-                samples = await self._read(signals, start, end) if signals else _NOTHING
+                if signals is not None:
+                    samples = await self._read(signals, start, end) if signals else _NOTHING
             except FAILURES as error:
                 self._inbox.count("history_failed", f"history cannot be read now: {explain(error, self._login)}")
                 if isinstance(error, LOGIN_REFUSALS):
@@ -91,14 +99,21 @@ class Backfill:
         inbox.name = f"{self._inbox.name}, history"
         return Wanted(self._bindings, inbox, self._login.url, self._context)
 
-    async def _with_history(self, signals: list[int], session: Session, live: Wanted) -> list[int]:
-        """A node says itself whether it has history (OPC 10000-11, 5.2.1). A historian is simply asked for it."""
+    async def _with_history(self, signals: list[int], session: Session, live: Wanted) -> list[int] | None:
+        """A node says itself whether it has history (OPC 10000-11, 5.2.1). A historian is simply asked for it.
+
+        None if it is too early to tell.
+        """
         if not self._apart and (unknown := [each for each in signals if each not in self._is_kept]):
             ids = live.resolve(await session.namespaces())
             nodes = {item: node for item in live.item_of[unknown].tolist() if (node := ids[item]) is not None}
             for item, is_kept in zip(nodes, await _ask_if_kept(session, list(nodes.values())), strict=True):
                 if is_kept is not None:
                     self._is_kept |= dict.fromkeys(live.signals_of(item), is_kept)
+            gone = [each for each in self._was_kept.intersection(unknown) if not self._is_kept.get(each)]
+            if gone and time.monotonic() - self._began < STARTING_SECONDS:
+                self._is_kept = {signal: True for signal, is_kept in self._is_kept.items() if is_kept}
+                return None
         if len(self._is_kept) == len(self._bindings) and not any(self._is_kept.values()):
             self._inbox.historian = None
         return [each for each in signals if self._is_kept.get(each, self._apart)]
@@ -149,7 +164,7 @@ class Backfill:
                 if self._apart or self._live is None:
                     raise
                 session = self._live[0]  # a small server has room for no more
-            reader = Reader(session, self._wanted)
+            reader = Reader(session, self._wanted, math.inf if self._apart else LONGEST_CALL)
             await reader.open()
             self._reader = reader
         return self._reader

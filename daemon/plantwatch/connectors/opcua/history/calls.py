@@ -16,6 +16,7 @@ from plantwatch.connectors.opcua.session import Session
 from plantwatch.values.times import to_datetime
 
 MOST_VALUES = 10_000  # in one answer, so that it holds up neither the server's other work nor ours for long
+FEW_VALUES = 1000  # a call for fewer would hardly be quicker
 MOST_NODES = 25  # in one call; each may take one of the server's continuation points
 LEAST_PAGE = 4  # values of a node in one answer: both bounds, the last one seen, and a new one
 REST = 0.1  # the server is left alone after each call, for this share of the time that the call took
@@ -30,8 +31,10 @@ Points = Sequence[tuple[ua.NodeId, bytes | None]]  # nodes, each with its contin
 
 
 class Calls:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, longest: float) -> None:
+        """Calls are made smaller where they take over `longest` seconds."""
+        self._session, self._longest = session, longest
+        self._in_time = MOST_VALUES  # as many as it can give in that time
         self._stated_nodes, self._stated_values = MOST_NODES, MOST_VALUES
         self._free_at = 0.0
         self.has_bounds = True
@@ -45,7 +48,7 @@ class Calls:
 
     @property
     def most_values(self) -> int:
-        return max(LEAST_PAGE, min(self._stated_values, self._session.learnt.get(_VALUES, MOST_VALUES)))
+        return max(LEAST_PAGE, min(self._stated_values, self._session.learnt.get(_VALUES, MOST_VALUES), self._in_time))
 
     @property
     def most_nodes(self) -> int:
@@ -56,7 +59,7 @@ class Calls:
         await asyncio.sleep(self._free_at - time.monotonic())
         started = time.monotonic()
         try:
-            return await ask(self._session, self._parameters(details, nodes))
+            answer = await ask(self._session, self._parameters(details, nodes))
         except uaerrors.UaStatusCodeError as error:
             if not (self.adapt(error.code, details, len(nodes)) and self._session.connected):
                 raise
@@ -65,8 +68,11 @@ class Calls:
         except TimeoutError:
             self._halve_values()  # for the next session
             raise
-        finally:
-            self._free_at = time.monotonic() + REST * (time.monotonic() - started)
+        took = max(time.monotonic() - started, 1e-3)
+        self._free_at = time.monotonic() + REST * took
+        if (count := len(answer.columns.times)) > FEW_VALUES / 4:
+            self._in_time = int(min(max(count * self._longest / took, FEW_VALUES), MOST_VALUES))
+        return answer
 
     async def release(self, details: ua.ReadRawModifiedDetails, nodes: Points) -> None:
         """Give back the points that we will not follow. Those of a session that ends are freed with it."""

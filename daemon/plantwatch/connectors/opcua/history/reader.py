@@ -1,6 +1,7 @@
 """Read the raw history of a source's nodes (OPC 10000-11, 6.5.3.2), also where a server departs from the standard."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -33,9 +34,10 @@ class Page(NamedTuple):
 
 
 class Reader:
-    def __init__(self, session: Session, wanted: Wanted) -> None:
+    def __init__(self, session: Session, wanted: Wanted, longest: float = math.inf) -> None:
+        """`longest` is as for `Calls`."""
         self.session, self._wanted = session, wanted
-        self._calls = Calls(session)
+        self._calls = Calls(session, longest)
         self._decoder = Decoder(wanted, Structures(session))
         self.ids: list[ua.NodeId | None] = []  # by item
         self.refused: dict[int, str] = {}  # by item: why it has no history
