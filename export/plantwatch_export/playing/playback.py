@@ -27,6 +27,7 @@ from plantwatch.values.settings import convert
 from plantwatch.values.times import NEVER, format_time
 from plantwatch_export.history import History, ReadOptions, Source, read_history, read_runs
 from plantwatch_export.history.files import as_file
+from plantwatch_export.history.keys import SeveralRuns
 from plantwatch_export.history.sources import is_recording
 from plantwatch_export.history.types import Need
 from plantwatch_export.playing.aligned import ONLY_RUN, TRAITS, Feeds, bare_block
@@ -196,7 +197,12 @@ class Playback:
 
     def _read_for_config(self, setup: Setup, history: Histories, run_column: str | None, lab: Path | None) -> None:
         self._plan = plan = setup.plan(from_file=True)  # a wrong config is reported before a long read
-        runs = self._read(history, run_column, need_of_config(plan))
+        try:
+            runs = self._read(history, run_column, need_of_config(plan))
+        except SeveralRuns as several:
+            if several.column != "asset":  # as `pull` writes it
+                raise
+            runs = self._read(history, several.column, need_of_config(plan))
         self.histories = runs
         if list(runs) == [""]:
             labs = self._lab_reader(lab).for_config(setup, plan, runs)

@@ -10,11 +10,13 @@ from asyncua import ua
 from plantwatch.connectors.opcua.history import calls
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import DAY, HOUR, MINUTE, SECOND
-from plantwatch_export.history import read_history, read_runs
+from plantwatch_export.history import ReadOptions, read_history, read_runs
+from plantwatch_export.playing.playback import Playback
 from plantwatch_export.pull import fetch
 from plantwatch_export.pull.command import pull_command
 from tests.support import plantwatch
 from tests.support.historian import Standard, result
+from tests.support.models import summing_model
 from tests.support.opcua import Plant, node_server
 
 T0 = 1_772_323_200 * SECOND  # 2026-03-01
@@ -40,7 +42,7 @@ def samples(tag):
     return list(zip(tag.time.tolist(), tag.value.tolist(), strict=True))
 
 
-def test_from_node_opcua_to_inspect_with_no_model(tmp_path):
+def test_from_node_opcua_with_no_model_to_inspect_and_replay(tmp_path):
     with node_server(tmp_path) as server:
         server.order("fill", names=["u1.a", "u2.a"], start=T0 // 10**6, step=1000, count=12_000)
         path = config(tmp_path, server.url, {"a": ', unit = "bar"'}, ["u1", "u2"])
@@ -50,6 +52,11 @@ def test_from_node_opcua_to_inspect_with_no_model(tmp_path):
     assert (found["run_column"], found["tags"]["a"]["good"], found["tags"]["a"]["unit"]) == ("asset", 24_000, "bar")
     runs = read_runs(tmp_path / "past.parquet", "asset")
     np.testing.assert_equal(runs["u2"].tags["a"].value, np.arange(12_000) % 1000)
+
+    summing_model(tmp_path / "sum.onnx")
+    path.write_text(path.read_text() + '\nmonitors.sum = { model = "sum.onnx" }')
+    replayed = Playback(path, tmp_path / "past.parquet", ReadOptions())
+    assert sum(results.values["now"].sum() for results in replayed) == 24 * sum(range(1000))
 
 
 @pytest.mark.parametrize("out", ["past.parquet", "past.csv"])
