@@ -13,6 +13,7 @@ FEWEST_SAMPLES = 10
 ERROR = 0.1, 0.3  # shares of the old RMSE
 RIGHT = 0.02, 0.1  # shares of the labels
 COVERAGE = 0.1, 0.3  # shares of the true values
+WORST_RATIO = 1.5  # of the RMSEs, that the range must rule out unless the new model looks better
 ENOUGH_COVERAGE = 0.85  # an interval that held too much may come down to this
 ANSWERED, GOOD = 0.05, 0.1  # shares of the ticks that may be lost
 UNFOUNDED = 0.02  # of the time, that may be added in alarm without cause
@@ -69,6 +70,11 @@ def _worse_numbers(found: Numbers) -> Iterator[str]:
     if _is_loss(Estimate(1 - ratio.value, 1 - ratio.high, 1 - ratio.low), *ERROR):
         old, new = (number(each.value, found.unit) for each in (found.old_rmse, found.new_rmse))
         yield f"errs more in {name}: its RMSE is {new}, and the old one's {old}"
+    elif ratio.value > 1 - ERROR[0] and ratio.high > WORST_RATIO:
+        yield (
+            f"may err up to {ratio.high:.2g} times as much in {name}, since {found.samples:,} true values say too "
+            "little; compare on more history that it was not trained on"
+        )
     held, before = found.new_coverage, found.old_coverage
     if held and before and held.value < ENOUGH_COVERAGE and _is_loss(found.coverage_gain, *COVERAGE):
         yield f"has intervals for {name} that hold {percent(held.value)} of true values, not {percent(before.value)}"

@@ -74,6 +74,9 @@ class Reader(ABC, Generic[R]):
         """Signals to align besides the inputs, so that `Dataset.column` has them."""
         return ()
 
+    def do_without(self, signals: Sequence[str]) -> None:
+        """Give up those extra signals, which the history of a retraining lacks."""
+
     def presumed_healthy(self, data: Dataset) -> NDArray[np.bool_]:
         """`[ticks]` that would be learnt as healthy, though nobody has said that they were."""
         return np.full(len(data), self.recipe.learns_normal)

@@ -86,6 +86,7 @@ class Ancestry:
         newest: Flags = data.time > data.time.max() - held
         if newest.all():
             raise UserError("hold_back: holds back the whole history; shorten it, or give more history")
-        since = format_time(int(data.time[newest].min()))
-        data.notices.append(f"the history from {since} is held back, so that `plantwatch compare` can judge on it")
+        if not self._trained_on:  # once, not for each machine
+            since = format_time(int(data.time[newest].min()))
+            data.notices.append(f"the history from {since} is held back, so that `plantwatch compare` can judge on it")
         return newest

@@ -30,7 +30,22 @@ def read_dataset(
 ) -> Dataset:
     runs = {name: run for some in _read_runs(learner, history) for name, run in some.items()}
     runs = ancestry.as_before(runs, alone=len(runs) == 1)
-    return _align(learner, runs, _choose_inputs(learner, runs), frames, ancestry)
+    absent = _absent_extras(learner, runs) if ancestry.previous else []
+    learner.do_without(absent)
+    data = _align(learner, runs, _choose_inputs(learner, runs), frames, ancestry)
+    data.notices.extend(f'the history has no "{name}", so the recipe\'s rules on it are not applied' for name in absent)
+    return data
+
+
+def _absent_extras(learner: Reader[Any], runs: Mapping[str, History]) -> list[str]:
+    """A daemon records what its model reads, which may be less than the first export had."""
+    signals = {name: learner.recipe.signals.get(name, Signal()) for name in learner.extra_signals()}
+    return [
+        name
+        for name, signal in signals.items()
+        if not (signal.monitor or signal.source == LAB or name in learner.recipe.inputs)
+        and not all(history.find(for_asset(signal.column or name, run)) for run, history in runs.items())
+    ]
 
 
 def read_machines(
@@ -96,8 +111,9 @@ def _check_units(name: str, found: set[str | None]) -> None:
 def _read_runs(learner: Reader[Any], history: Histories | None) -> Iterator[dict[str, History]]:
     """The runs of each entry of the history."""
     recipe = learner.recipe
-    inputs = [*recipe.inputs, *learner.needed_inputs(), *learner.extra_signals()] if recipe.inputs else []
-    need = need_of_model(_feeds(recipe), recipe.period, inputs, learner.target_columns())
+    extras = learner.extra_signals()
+    inputs = [*recipe.inputs, *learner.needed_inputs(), *(() if recipe.previous else extras)] if recipe.inputs else []
+    need = need_of_model(_feeds(recipe), recipe.period, inputs, [*learner.target_columns(), *extras])
 
     def files(names: str | list[str]) -> Source:
         listed = [names] if isinstance(names, str) else names

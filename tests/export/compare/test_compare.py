@@ -112,6 +112,15 @@ def test_a_model_that_errs_more_is_not_safe(judge):
     assert "errs more in level, 4 min ahead" in why(judge("forecast", "misled", tank(5)))
 
 
+def test_too_few_true_values_cannot_vouch_for_a_model(judge):
+    history = process(5)
+    gap = history.a - 10  # between the two models
+    rows = gap[(gap.abs() - 1).abs() < 0.1].index[:12]
+    truth = history.loc[rows, ["time", "y"]]
+    truth.loc[rows[:6], "y"] += gap  # so that each is right for half of the time
+    assert "12 true values say too little" in why(judge("worn", "sensor", without(history, "y"), truth=truth))
+
+
 def test_models_that_differ_need_a_truth(judge):
     history = process(5, gain=3)
     assert "0 true values cannot say which is right" in why(judge("sensor", "worn", without(history, "y")))

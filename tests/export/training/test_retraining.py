@@ -84,6 +84,13 @@ def test_units_stay_and_a_signal_is_found_under_its_own_name(first):
     assert manifest.inputs[0].mean == pytest.approx(10, abs=0.2)
 
 
+def test_a_signal_that_only_screened_samples_may_be_missing(first):
+    old = first(SOFT_SENSOR | {"inputs": ["a", "b"], "screen": {"nox": {"below": 9}}}, process(0).assign(nox=1))
+    new = train(old, history=process(5))
+    assert 'the history has no "nox", so the recipe\'s rules on it are not applied' in new.notices
+    assert "nox" in new.bundle.manifest.recipe["screen"]
+
+
 def test_a_fault_is_pointed_out_and_not_learnt(first, tmp_path):
     old, history = first(HEALTH, machine(0)), machine(5, fault=FAULT)
     later = machine(9, fault=range(3000))[1500:]

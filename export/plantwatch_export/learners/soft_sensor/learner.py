@@ -59,6 +59,11 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
     def extra_signals(self) -> Sequence[str]:
         return [*self.recipe.screen, *self.recipe.steady]
 
+    def do_without(self, signals: Sequence[str]) -> None:
+        screen = {name: limits for name, limits in self.recipe.screen.items() if name not in signals}
+        steady = {name: limit for name, limit in self.recipe.steady.items() if name not in signals}
+        self.recipe = msgspec.structs.replace(self.recipe, screen=screen, steady=steady)
+
     def labelled(self, data: Dataset) -> NDArray[np.bool_]:
         self._samples = read_samples(self.recipe, data)
         for key in ("lab_max_age", "lab_keep", "bias_limit"):
