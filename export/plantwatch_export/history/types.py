@@ -55,7 +55,8 @@ class Need:
 
     headings: Callable[[str], Mapping[str, str]]  # of an asset's signals, by the signals' names
     period: Callable[[str, str], int]  # of the ticks that read an asset's signal
-    required: Collection[str] = ()  # an asset that lacks one of these signals is left out
+    # Of a model: the signals that it cannot do without, on an asset that has the given ones.
+    required: Callable[[Collection[str]], Collection[str]] | None = None
     others: bool = False  # whether an asset's other signals are wanted too
     with_stops: bool = False  # the reader has its own `run_when`, so a stopped machine's values need not be bad
 

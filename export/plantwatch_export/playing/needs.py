@@ -1,11 +1,15 @@
 """What a recipe, a model or a config needs of a recording."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
 from plantwatch.config.plan import Plan
+from plantwatch.config.tasks import Tasks
 from plantwatch.engine.settings import Signal, for_asset
+from plantwatch.values.errors import UserError
 from plantwatch.values.times import NEVER
 from plantwatch_export.history.types import Need
 from plantwatch_export.playing.aligned import LAB, Feeds
@@ -15,11 +19,23 @@ def need_of_model(feeds: Feeds, period: int, inputs: Collection[str], optional: 
     """Without `inputs`, every signal is one."""
     gate = [feeds.run_when.signal] if feeds.run_when else []
     signals = dict.fromkeys([*inputs, *gate, *optional], Signal()) | feeds.signals
-    measured = [name for name in inputs if not (signals[name].monitor or signals[name].source == LAB)]
+
+    @cache
+    def required(present: frozenset[str]) -> list[str]:
+        """What a calculator takes depends on what there is."""
+        own = dict.fromkeys(present, Signal()) | signals
+        names = [*inputs, *gate]
+        computed = any(own[name].monitor and name not in present for name in names)
+        for monitor in feeds.monitors.values() if computed else ():
+            with suppress(UserError):  # which the plan will give again, in its place
+                task = Tasks()(monitor, own | {name: own[each] for name, each in monitor.inputs.items() if each in own})
+                names += [monitor.signal_for(each.name) for each in task.inputs]
+        return [name for name in names if name not in own or not (own[name].monitor or own[name].source == LAB)]
+
     return Need(
         headings=lambda asset: {name: for_asset(each.column or name, asset) for name, each in signals.items()},
         period=lambda asset, name: period,
-        required=measured and [*measured, *(name for name in gate if not signals[name].monitor)],
+        required=(lambda present: required(frozenset(present))) if inputs else None,
         others=bool(feeds.monitors or not inputs),  # a calculator takes what there is
         with_stops=bool(gate),
     )

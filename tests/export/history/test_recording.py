@@ -169,7 +169,7 @@ def test_each_asset_of_every_shard_is_a_run_under_the_readers_own_headings(fleet
     runs = runs_for(fleet, 60, feeds=feeds)
     assert {asset: run.tags["FI-101.PV"].value[0] for asset, run in runs.items()} == {"p": 112, "q": 113, "r": 114}
     assert list(runs_for(fleet, 60, ["p.amps", "r.amps"])[""].tags) == ["p.amps", "r.amps"]
-    with pytest.raises(UserError, match=r'p lacks "ampz".*amps.*signals\.ampz\.column'):
+    with pytest.raises(UserError, match=r'p lacks "ampz".*signals\.ampz\.column.*amps'):
         runs_for(fleet, 60, ["ampz"])
 
 
@@ -259,3 +259,12 @@ def test_the_rows_of_a_fast_monitor_seed_the_long_window_of_a_slow_one(tmp_path)
     engine = seed(setup, Playback(setup, tmp_path / "old", ReadOptions(), run_column="asset"), ns(30 * 3600 + 60))
     (runner,) = engine.runners.values()
     assert runner.ring.save()[0].ravel().tolist() == list(range(11, 31))
+
+
+def test_another_monitors_name_for_a_signal_does_not_count(tmp_path):
+    tasks = {"m": Sum("ab"), "loss": Sum(["ash", "c", "d"])}
+    line = Timeline(tasks, {"estimate": {}}, monitors={"loss": {"inputs": {"ash": "estimate"}}})
+    with Recorded(tmp_path, line) as made:
+        made.play(range(3), a=1, b=1, c=1, d=1, ash=5, estimate=7)
+    assert runs_for(tmp_path, inputs=["a", "b", "ash"])["x"].tags["ash"].value[0] == 5
+    assert runs_for(tmp_path, inputs=["ash", "c", "d"])["x"].tags["ash"].value[0] == 7

@@ -22,15 +22,15 @@ _WORD_SUM = 0x726F7773  # of a whole record; not zero, which is what a power cut
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     signal: str
     unit: str | None = None
-    input: str | None = None  # the monitor's name for it; None for the signal of a `run_when`
     mean: bool = False  # over the period that ends at the tick
 
 
 class Group(msgspec.Struct, frozen=True):
     """Assets that have the same columns."""
 
-    assets: list[str]
+    assets: tuple[str, ...]
     columns: tuple[Column, ...]
+    inputs: tuple[tuple[str, str], ...] = ()  # the monitor's name for each signal, lab signals too, and the config's
 
 
 class Header(msgspec.Struct, frozen=True):

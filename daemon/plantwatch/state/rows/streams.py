@@ -7,6 +7,7 @@ from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
+from msgspec.structs import replace
 
 from plantwatch.config.plan import Plan
 from plantwatch.engine.log import join
@@ -32,24 +33,31 @@ class Stream:
         kept = (channels >= 0) & ~plan.circuit.rules.lab[channels]
         kept[:, -1] &= ~self._is_gate[:, :-1].any(axis=1)
 
-        def describe(asset: int) -> tuple[Column, ...]:
+        taps = defaultdict(list)
+        for tap in wiring.lab_taps:
+            taps[tap.asset].append((tap.name, tap.channel))
+
+        def describe(asset: int) -> Group:
+            """Without its assets."""
             first, signals = plan.assets[batch.assets[asset]]
             names, assumed = list(signals), plan.assumed_units[block_of[batch.assets[asset]]]
             columns = []
             for place in np.flatnonzero(kept[asset]).tolist():
                 name = names[channels[asset, place] - first]
                 unit = signals[name].unit or assumed.get(name) or _output_unit(plan, batch.assets[asset], name)
-                read = batch.common.inputs[place] if place < len(batch.common.inputs) else None
-                columns.append(Column(name, unit, read.name if read else None, bool(read and read.aggregate == "mean")))
-            return tuple(columns)
+                columns.append(Column(name, unit, bool(place < len(wiring.means) and wiring.means[place])))
+            read = [*zip((each.name for each in batch.common.inputs), wiring.inputs[asset], strict=True), *taps[asset]]
+            return Group((), tuple(columns), tuple((name, names[channel - first]) for name, channel in read))
 
         by_block = defaultdict(list)
-        alike: defaultdict[tuple[Column, ...], list[int]] = defaultdict(list)
+        alike: defaultdict[Group, list[int]] = defaultdict(list)
         for asset, name in enumerate(batch.assets):
             by_block[block_of[name]].append(asset)
         for assets in by_block.values():
             alike[describe(assets[0])] += assets
-        self._groups = [Group([batch.assets[each] for each in assets], columns) for columns, assets in alike.items()]
+        self._groups = [
+            replace(group, assets=tuple(batch.assets[each] for each in own)) for group, own in alike.items()
+        ]
         order = np.concatenate(list(alike.values()))
         self._places = np.arange(kept.size, dtype=np.int32).reshape(kept.shape)[order][kept[order]]
 

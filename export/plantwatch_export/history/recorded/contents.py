@@ -75,19 +75,34 @@ class Contents:
         return any(each.extent[2] and each.extent[0] + each.header.period + MINUTE < start for each in self.rows)
 
     @cached_property
-    def signals(self) -> dict[str, dict[str, set[str]]]:
-        """By asset and signal, the names under which monitors have taken it."""
-        found: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)
+    def signals(self) -> dict[str, dict[str, None]]:
+        """The names of each asset's signals."""
+        found: defaultdict[str, dict[str, None]] = defaultdict(dict)
         for head in {bytes(each.head.identities): each.head for each in self.samples}.values():
             for assets, signals in head.blocks:
                 for asset in assets:
-                    found[asset] |= {name: set() for name, _ in signals}
-        for header in {id(each.header): each.header for each in self.rows}.values():
+                    found[asset] |= dict.fromkeys(name for name, _ in signals)
+        for header in self._headers:
             for asset, column in header.columns():
-                found[asset].setdefault(column.signal, set()).update(filter(None, [column.input]))
+                found[asset][column.signal] = None
         for asset, name in self.labs:
-            found[asset].setdefault(name, set())
+            found[asset][name] = None
         return dict(found)
+
+    @cached_property
+    def monitors(self) -> dict[str, dict[str, dict[str, str]]]:
+        """By asset and monitor, the signal that the config last gave to each input."""
+        found: defaultdict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+        for header in self._headers:
+            for group in header.groups:
+                inputs = dict(group.inputs)
+                for asset in group.assets:
+                    found[asset][header.monitor] = inputs
+        return found
+
+    @property
+    def _headers(self) -> list[Header]:
+        return list({id(each.header): each.header for each in self.rows}.values())
 
     @cached_property
     def labs(self) -> dict[Key, tuple[Path, str | None]]:
