@@ -73,6 +73,7 @@ def test_a_value_that_is_sent_only_on_change_holds_as_it_did_live(tmp_path, kind
         made.play([], until=100.5)
     keep_only(kind, tmp_path)
     assert list(rows_of(tmp_path).values())[:101] == [1, 2, 3, 4, 5] + [6] * 96
+    assert rows_of(tmp_path, since="2027-01-02T00:01")[60] == 6
 
 
 @each_kind

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -44,6 +44,7 @@ class Reading:
         pieces = {key: self._spliced(key, keys[key], series.pop(key, []), samples.pop(key, [])) for key in measured}
         found = {key: piece for key, piece in pieces.items() if piece and len(piece.tag.time)}
         end = min(max((each.tag.time.item(-1) for each in found.values()), default=NEVER), self.before - 1)
+        found = {key: piece for key, piece in found.items() if piece.spans.item(-1) > self.since}
         tags = {key: _from_first_usable(self._cut(closed(piece, end))) for key, piece in found.items()}
         start = min((tag.time.item(0) for tag in tags.values() if len(tag.time)), default=self.since)
         tags |= self._labs([key for key in keys if key not in measured], start, end)
@@ -99,11 +100,9 @@ class Reading:
         pieces = [rows.as_piece(each, unit, self.with_stops) for each in series if each.period <= period]
         if samples := [Piece(in_unit(each.tag, unit), each.spans) for each in samples if each.tag.unit not in foreign]:
             samples.sort(key=lambda each: each.spans.item(-1))
-            heard = Piece(
-                joined([each.tag for each in samples]), union(np.concatenate([each.spans for each in samples]))
-            )
-            pieces += filter(None, (rows.veto(each, self.with_stops, heard.spans) for each in series))
-            pieces.append(heard)
+            heard = union(np.concatenate([each.spans for each in samples]))
+            pieces += filter(None, (rows.veto(each, self.with_stops, heard) for each in series))
+            pieces.append(Piece(joined([each.tag for each in samples]), heard))
         known = min((each.spans.item(0) for each in pieces), default=NEVER)
         for each in series:
             if each.period > period and each.times.item(0) + each.period < known:
@@ -114,7 +113,12 @@ class Reading:
         return reduce(splice, pieces) if pieces else None
 
     def _cut(self, tag: Tag) -> Tag:
-        return tag[slice(*tag.time.searchsorted([self.since, self.before]))]
+        """A value that was held when the chosen time began counts from then."""
+        start, end = tag.time.searchsorted([self.since, self.before]).tolist()
+        if not (tag.judged and start) or self.since in tag.time[start : start + 1]:
+            return tag[start:end]
+        held = tag[start - 1 : end]
+        return replace(held, time=np.maximum(held.time, self.since))
 
     def _labs(self, keys: list[Key], start: int, end: int) -> dict[Key, Tag]:
         """Each sample's last value, within the other signals' time. Earlier reports may still correct an estimate."""
