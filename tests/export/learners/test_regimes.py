@@ -63,6 +63,15 @@ def test_training_names_the_machines_that_get_no_bands():
     assert any(each.startswith("brief cannot alarm in any regime") for each in trained.judgement.warnings)
 
 
+def test_a_fault_in_the_history_is_pointed_out_and_widens_no_band(tmp_path):
+    frame = history(0).copy()
+    rows = frame.index[frame.regime == "running"][200:230]
+    frame.loc[rows, "bearing_2"] += 12
+    trained = fit(frame, tmp_path / "pump.onnx", names=NAMES)
+    assert any("looks unhealthy" in each and '"bearing_2"' in each for each in trained.judgement.warnings)
+    assert results(tmp_path / "pump.onnx", frame).deviation[rows].median() > 3
+
+
 def test_the_report_tells_of_the_regimes(model):
     page = model.with_suffix(".html").read_text()
     for expected in ("The elbow", "The history by regime", "more rising", "more falling", "all signals steady and low"):

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from plantwatch.engine.fields import Input
 from plantwatch.monitors.stages.health.fit import Method
 from plantwatch.monitors.stages.health.normal import LONG, NOW
+from plantwatch.monitors.stages.health.stretches import Stretch
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.health.contest import LEAD, Candidate
@@ -74,10 +75,7 @@ class Account:
         if self._shortest * budget < self._method.span:
             caution = " The history is too short to prove so small a budget: expect more, and replay a later period."
         kinds = [[f'"{name}" cannot alarm: {why}.' for name, why in refused.items()], *self._warnings.values()]
-        warnings = []
-        for kind in kinds:
-            more = len(kind) - MOST_WARNINGS
-            warnings += kind[:MOST_WARNINGS] + [f"There are {more:,} more like these."] * (more > 0)
+        warnings = [each for kind in kinds for each in first_few(kind)]
         return Judgement(
             summary=(
                 f"The limits are set for false alarms in {percent(budget)} of healthy time. In a trial, a monitor made "
@@ -100,11 +98,7 @@ class Account:
         for each in learnt.odd:
             signal, start, end = self._signals[each.signal], format_time(each.start), format_time(each.end)
             self._odd.append([machine, start, end, signal.name, number(each.size, signal.unit)])
-            self._warnings["odd"].append(
-                f'"{machine}" looks unhealthy from {start} to {end}, where "{signal.name}" is up to '
-                f"{number(abs(each.size), signal.unit)} too {'high' if each.size > 0 else 'low'}. That stretch was "
-                "left out, so its like will alarm."
-            )
+            self._warnings["odd"].append(stretch_warning(machine, each, signal))
 
     def _add_weak_signals(self, machine: Machine, learnt: Learnt, inputs: Sequence[Input]) -> None:
         rows = machine.rows[thinned(learnt.ticks, 10_000)]
@@ -170,6 +164,19 @@ class Account:
             "are ways to follow the conditions, so they compete only where the recipe names some."
         )
         return Section("Models", [Table(["model", "error"], rows, caption, self._candidates.index(self._winner))])
+
+
+def stretch_warning(machine: str, stretch: Stretch, signal: Input) -> str:
+    return (
+        f'"{machine}" looks unhealthy from {format_time(stretch.start)} to {format_time(stretch.end)}, where '
+        f'"{signal.name}" is up to {number(abs(stretch.size), signal.unit)} too '
+        f"{'high' if stretch.size > 0 else 'low'}. That stretch was left out, so its like will alarm."
+    )
+
+
+def first_few(warnings: Sequence[str]) -> list[str]:
+    more = len(warnings) - MOST_WARNINGS
+    return [*warnings[:MOST_WARNINGS], *[f"There are {more:,} more like these."] * (more > 0)]
 
 
 def _wanders(learnt: Learnt, signal: int) -> bool:

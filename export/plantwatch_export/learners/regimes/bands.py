@@ -16,6 +16,7 @@ from plantwatch_export.fitting.dataset import Dataset
 from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.health.machine import thinned
+from plantwatch_export.learners.health.report import first_few, stretch_warning
 
 MOST_NAMED = 8
 MOST_FITTED = 20_000  # windows of one regime
@@ -23,17 +24,20 @@ MOST_FITTED = 20_000  # windows of one regime
 Bands = dict[str, dict[str, Normal]]  # by machine and regime
 
 
-def learn_bands(task: Regimes, data: Dataset, examples: Examples, played: Played) -> Bands:
-    """`played` is what the task published at the examples' ticks."""
+def learn_bands(task: Regimes, data: Dataset, examples: Examples, played: Played) -> tuple[Bands, list[str]]:
+    """The bands, and warnings of the stretches left out. `played` is what the task published at the examples' ticks."""
     method = task.method
     settled = np.full(len(data), -1)  # the regime
     settled[examples.ticks] = np.where(played.values["bands"] == SETTLING, -1, played.values["label"])
     spans = sliding_window_view(examples.rows, method.span, axis=0).swapaxes(1, 2)
     fewest = method.fewest(len(task.inputs))
+    warnings: list[str] = []
 
-    def normal(ticks: Indexes) -> Normal:
+    def normal(machine: str, ticks: Indexes) -> Normal:
         levels = median_of(spans[ticks + 1 - method.span])
-        return fit_to_sound_part(Healthy(data.time[ticks], levels, levels[:, NOW]), method, fewest)[0].normal
+        fitted, _, odd = fit_to_sound_part(Healthy(data.time[ticks], levels, levels[:, NOW]), method, fewest)
+        warnings.extend(stretch_warning(machine, each, task.inputs[each.signal]) for each in odd)
+        return fitted.normal
 
     bands: Bands = {machine: {} for machine in data.runs}
     for number, regime in enumerate(task.regimes):
@@ -42,8 +46,8 @@ def learn_bands(task: Regimes, data: Dataset, examples: Examples, played: Played
         for machine, span in zip(data.runs, data.spans, strict=True):
             ticks = span.start + np.flatnonzero(teaches[span])
             if len(ticks) >= fewest:
-                bands[machine][regime] = normal(thinned(ticks, MOST_FITTED))
-    return bands
+                bands[machine][regime] = normal(machine, thinned(ticks, MOST_FITTED))
+    return bands, first_few(warnings)
 
 
 def lacking_bands(

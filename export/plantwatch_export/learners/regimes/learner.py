@@ -107,7 +107,8 @@ class RegimesLearner(ClassifyLearner):
         bundle = contest.bundle(self.graph(contest.winner.model, contest.train), judgement.details)
         task = Regimes(bundle, Monitor(model=Path()))
         played = contest.play(task, everything)
-        published, bands = played.values["label"], learn_bands(task, contest.data, everything, played)
+        published = played.values["label"]
+        bands, odd = learn_bands(task, contest.data, everything, played)
         story = Story(contest, self._found, self._truth[0].names, everything, published, bands)
         machines = {name: {regime: each.encode() for regime, each in own.items()} for name, own in bands.items()}
         told = story.retell(replace(judgement, details={**judgement.details, "machines": to_builtins(machines)}))
@@ -118,4 +119,4 @@ class RegimesLearner(ClassifyLearner):
             unseen = np.isin(ticks, contest.test.ticks) & contest.tested
             first, *rest = told.sections
             told = replace(told, sections=[first, against_own_labels(self._own, ticks, unseen, clusters), *rest])
-        return replace(told, warnings=[*told.warnings, *lacking_bands(contest.data.runs, task.regimes, bands)])
+        return replace(told, warnings=[*told.warnings, *odd, *lacking_bands(contest.data.runs, task.regimes, bands)])
