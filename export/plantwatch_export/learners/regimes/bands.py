@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.engine.arrays import Indexes
 from plantwatch.monitors.stages.health.fit import Healthy
-from plantwatch.monitors.stages.health.normal import NOW, Normal
+from plantwatch.monitors.stages.health.normal import Normal
 from plantwatch.monitors.stages.health.regime import SETTLING, median_of
 from plantwatch.monitors.stages.health.stretches import fit_to_sound_part
 from plantwatch.monitors.tasks.regimes import Regimes
@@ -35,7 +35,7 @@ def learn_bands(task: Regimes, data: Dataset, examples: Examples, played: Played
 
     def normal(machine: str, ticks: Indexes) -> Normal:
         levels = median_of(spans[ticks + 1 - method.span])
-        fitted, _, odd = fit_to_sound_part(Healthy(data.time[ticks], levels, levels[:, NOW]), method, fewest)
+        fitted, _, odd = fit_to_sound_part(Healthy(data.time[ticks], levels, examples.rows[ticks]), method, fewest)
         warnings.extend(stretch_warning(machine, each, task.inputs[each.signal]) for each in odd)
         return fitted.normal
 

@@ -130,6 +130,12 @@ def test_a_new_machine_is_good_in_its_own_range_and_a_fault_is_blamed_on_its_sig
     assert [values[name][-1, 0] for name in ("reason", "blame", "furthest")] == [Reason.OUT_OF_TRAINING_RANGE, 0, 0]
 
 
+def test_one_step_of_a_coarse_reading_is_no_deviation():
+    flickering = [(9, 1, 70), (1, 1, 72)] * 30
+    values = play(task_of(baselines=[period(0, 300)]), ["new"], [*flickering, (10, 1, 72), (10, 1, 80)])
+    assert values["deviation"][309, 0] < 1 < values["deviation"][319, 0]
+
+
 def test_a_rare_regime_is_learnt_in_a_long_baseline():
     stages = [(10_000, 1, 70), (70, -1, 20), (10_000, 1, 70), (10, -1, 30)]
     values = play(task_of(baselines=[period(0, 20_000)]), ["new"], stages)

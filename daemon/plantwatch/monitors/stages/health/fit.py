@@ -34,7 +34,7 @@ SHORTEST_SPAN, USUAL_SPAN = 6, 30  # ticks
 FEWEST_SPANS = 5  # of history
 FALSE_ALARMS = 0.0005  # the usual budget
 NARROWEST = 0.05  # of a signal's spread over all regimes; a stopped machine repeats its readings exactly
-LIMIT_SPREADS = 4  # about so many standard deviations make a limit
+LIMIT_SPREADS = 3.4  # at least so many standard deviations make a limit, at the usual budget
 
 
 class Method(NamedTuple):
@@ -181,8 +181,8 @@ def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Flo
     rounding = np.square(1e-6 * np.abs(healthy.features[0]), dtype=float) + 1e-24  # of float32
     floor: Floats = RIDGE * np.diagonal(covariance, axis1=1, axis2=2) + rounding
     floor[:, : len(step)] += step**2 / 12 / np.array(method.averaged)[:, None] + (1e-6 * size) ** 2
-    if method.narrowest:
-        floor += np.square(np.divide(method.narrowest, LIMIT_SPREADS))
+    if method.narrowest:  # a median moves by whole steps
+        floor += np.square(np.maximum(method.narrowest, step) / LIMIT_SPREADS)
     return floor
 
 
@@ -193,7 +193,7 @@ def _wander(variance: Floats, means: Floats, duration: int) -> Floats:
     """
     growth = max(HORIZON / duration, 1) ** GROWTH
     if len(variance) == 1:  # a median holds little noise
-        return np.multiply(variance, growth, dtype=float)
+        return np.asarray(variance * growth)
     slow = np.clip(1 - variance[CHANGE] / np.maximum(variance[SHORT] + variance[LONG], 1e-30), 0, 1)
     wander = np.zeros(variance.shape)
     wander[LEVELS] = variance[LEVELS] * slow * growth

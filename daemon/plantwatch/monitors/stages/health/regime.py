@@ -55,7 +55,7 @@ class Settling(Stage):
         """They take a window's oldest rows: the newest may hold a change that is not yet labelled."""
         steady = block.notes["lasted"] >= block.windows.shape[2]
         levels = _levels(block.windows[:, :, : self._span])
-        return Lessons(np.where(steady, block.notes["regime"], -1), levels, levels[:, :, NOW])
+        return Lessons(np.where(steady, block.notes["regime"], -1), levels, block.windows[:, :, 0])
 
 
 class Deviation(Stage):

@@ -95,6 +95,8 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
             share = (rows[-1] - rows[0]) / len(times)
             if share >= MOST_SHARE or _is_switch(times, levels[:, signal], rows, span, size):
                 continue
+            if abs(size) < normal.limit[LEVELS, signal].min():  # such as one step of a coarse reading
+                continue
             if _is_another_state(levels[rows], levels[usual]):
                 continue
             first, last = int(times[rows[0]]), int(times[rows[-1]])
