@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plantwatch.engine.settings import Monitor
+from plantwatch.monitors.tasks.health import Health
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame, train
@@ -148,6 +150,8 @@ def test_frequent_wild_samples_neither_alarm_nor_hide_a_small_drift(tmp_path, le
     assert found.label[29:3000].eq("abnormal").mean() < 0.01
     assert found.drivers[3030:].str.startswith("flow").mean() > 0.95
     assert ["wild samples" in str(each.verdict) for each in (trained, learnt[0])] == [True, False]
+    new, old = (Health(each.bundle, Monitor(model=model)) for each in (trained, learnt[0]))
+    assert new.meaning_of_baselines != old.meaning_of_baselines
 
 
 def test_a_longer_window_wins_where_a_signal_lags_far_behind_a_condition(tmp_path):

@@ -30,6 +30,7 @@ class Details(msgspec.Struct, frozen=True):
     span: int  # the newest ticks of the window that are judged; only conditions count further back
     false_alarms: float
     machines: dict[str, dict[str, bytes]]  # the arrays of each one's `Normal`, as little-endian float32
+    despike: bool = False  # whether the graph summarises medians of three, which have less noise
 
 
 class Parameters(Settings, frozen=True, kw_only=True):
@@ -57,7 +58,7 @@ class Health(MachineTask):
         bands_of = parameters.bands_of or (UNNAMED if self.machines == [UNNAMED] else None)
         self.normals = Machines(normals, Normal.stack([Normal.unknown(sizes)]), parameters.baselines, bands_of)
         inputs = [(each.name, each.unit) for each in self.inputs]
-        self.meaning_of_baselines = repr((int(self.period), details.span, inputs, watched))
+        self.meaning_of_baselines = repr((int(self.period), details.span, details.despike, inputs, watched))
         self.shortest_baseline = (self.window + self.method.fewest(sizes.features)) * self.period
         self._check_baselines(parameters.baselines)
 

@@ -85,6 +85,7 @@ class HealthLearner(MachineLearner[HealthRecipe]):
         details = Details(
             conditions=tuple(self.recipe.conditions),
             span=graph.span,
+            despike=graph.despike,
             false_alarms=self.recipe.false_alarms,
             machines={machine: each.encode() for machine, each in self._normals.items()},
         )
