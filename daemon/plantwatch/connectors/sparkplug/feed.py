@@ -112,8 +112,8 @@ class Feed:
         self._hold(take(history, np.argsort(history.time, kind="stable")))
 
     def _hold(self, samples: Samples) -> None:
-        for own, given in zip(self._held[1:], samples[1:], strict=True):
-            own[samples.channel] = given
+        held, signals = self._held, samples.channel
+        held.time[signals], held.value[signals], held.status[signals] = samples.time, samples.value, samples.status
 
     def _with_twins(self, samples: Samples) -> Iterator[Samples]:
         while len(samples.channel):
