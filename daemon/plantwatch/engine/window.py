@@ -198,7 +198,7 @@ class Ring:
 def _count(flags: Flags, rows: int, ticks: int) -> NDArray[np.int32]:
     """For each of the last ticks of `flags: [rows, assets]`, how many of so many rows up to it are set."""
     if ticks == 1:
-        return flags[-rows:].sum(axis=0, dtype=np.int32, keepdims=True)
+        return np.asarray(flags[-rows:].sum(axis=0, dtype=np.int32, keepdims=True))
     total = np.cumsum(np.pad(flags, ((1, 0), (0, 0))), axis=0, dtype=np.int32)
     return total[-ticks:] - total[-ticks - rows : -rows]
 
