@@ -8,9 +8,11 @@ from asyncua import ua
 class Standard:
     """Takes over HistoryRead on a running `Plant`, and serves what `Plant.store` was given."""
 
-    def __init__(self, plant, page=10_000, points=100, nodes=100, values=10**6, bounds=True, cuts_short=False):
+    def __init__(
+        self, plant, page=10_000, points=100, nodes=100, values=10**6, bounds=True, cuts_short=False, overlap=0
+    ):
         self.page, self.most_points, self.most_nodes, self.most_values = page, points, nodes, values
-        self.bounds, self.cuts_short = bounds, cuts_short
+        self.bounds, self.cuts_short, self.overlap = bounds, cuts_short, overlap
         self.points = {}  # each open continuation point's values
         self.calls = []
         self.before = None  # a coroutine function of the call, which may raise, wait or return the results
@@ -50,7 +52,7 @@ class Standard:
         if len(self.points) >= self.most_points:
             return result("BadNoContinuationPoints")
         point = str(next(self._numbers)).encode()
-        self.points[point] = values[count:]
+        self.points[point] = values[count - self.overlap :]
         return result("Good", values[:count], point)
 
     def _find(self, details, wanted):

@@ -13,7 +13,7 @@ from asyncua.ua.ua_binary import struct_to_binary
 from plantwatch.connectors.opcua.history import answers, backfill, calls, reader
 from plantwatch.connectors.opcua.readings import _columns
 from plantwatch.values.errors import UserError
-from plantwatch.values.times import DAY, SECOND
+from plantwatch.values.times import DAY, SECOND, to_datetime
 from tests.daemon.connectors.opcua.watch import Watch
 from tests.support import until
 from tests.support.historian import Standard, result
@@ -199,6 +199,13 @@ async def test_a_history_that_breaks_off_is_left_out_whole(tmp_path):
         assert watch.inbox.counts["history_failed"] == 1
 
 
+async def test_pages_that_overlap_give_no_value_twice(tmp_path):
+    async with Plant({"a": 0.0}) as plant, patient(tmp_path, plant.url, "a") as watch:
+        await stored(plant, {"a": PAST["a"]})
+        Standard(plant, page=7, overlap=1)
+        assert await history(watch) == {"a": expected(PAST["a"])}
+
+
 async def test_forgotten_continuation_points_lose_nothing(tmp_path):
     async def forget(call):
         if len(standard.calls) % 3 == 0:
@@ -211,13 +218,13 @@ async def test_forgotten_continuation_points_lose_nothing(tmp_path):
         assert await history(watch) == {name: expected(samples) for name, samples in PAST.items()}
 
 
-@pytest.mark.parametrize("point", [b"more", None])
-async def test_a_server_that_never_ends_is_given_up(tmp_path, monkeypatch, point):
+@pytest.mark.parametrize(("point", "time"), [(b"more", T0), (b"more", START), (None, T0)])
+async def test_a_server_that_never_ends_is_given_up(tmp_path, monkeypatch, point, time):
     monkeypatch.setattr(reader, "PATIENCE", 0)
     monkeypatch.setattr(calls, "MOST_VALUES", 8)
 
     async def repeat(call):
-        return [result("Good", [ua.DataValue(1.0, SourceTimestamp=datetime(2020, 1, 1, tzinfo=UTC))] * 8, point)]
+        return [result("Good", [ua.DataValue(1.0, SourceTimestamp=to_datetime(time))] * 8, point)]
 
     async with Plant({"a": 0.0}) as plant, patient(tmp_path, plant.url, "a") as watch:
         await plant.store("a", [])
@@ -247,7 +254,7 @@ async def test_live_values_go_on_while_history_hangs(tmp_path, monkeypatch):
         await until(lambda: len(plant.sessions) == 1)
 
 
-async def test_a_call_that_times_out_is_smaller_the_next_time(tmp_path):
+async def test_a_call_that_times_out_is_counted_and_can_be_made_again(tmp_path):
     free = asyncio.Event()
 
     async def hang(call):
@@ -257,23 +264,24 @@ async def test_a_call_that_times_out_is_smaller_the_next_time(tmp_path):
         await stored(plant, {"a": PAST["a"]})
         standard = Standard(plant)
         standard.before = hang
-        while all(each.HistoryReadDetails.NumValuesPerNode == calls.MOST_VALUES for each in standard.calls):
+        while not standard.calls:
             assert await history(watch) is None
+        assert watch.inbox.counts["history_failed"]
         free.set()
         while (found := await history(watch)) is None:
             await asyncio.sleep(0.02)
         assert found == {"a": expected(PAST["a"])}
-        assert standard.calls[-1].HistoryReadDetails.NumValuesPerNode <= calls.MOST_VALUES // 2
 
 
-async def test_a_server_that_is_slow_gets_smaller_calls(tmp_path, monkeypatch):
-    monkeypatch.setattr(backfill, "LONGEST_CALL", 0)
+@pytest.mark.parametrize(("longest", "sizes"), [(0, [1000] * 4), (1e6, [1000, 1000, 10_000])])
+async def test_calls_grow_only_if_the_server_is_quick(tmp_path, monkeypatch, longest, sizes):
+    monkeypatch.setattr(backfill, "LONGEST_CALL", longest)
     past = [(START + n * 1000, float(n)) for n in range(1500)]
     async with Plant({"a": 0.0, "b": 0.0}) as plant, patient(tmp_path, plant.url, "ab") as watch:
         await stored(plant, {"a": past, "b": past})
         standard = Standard(plant)
         assert await history(watch) == {"a": past, "b": past}
-        assert [call.HistoryReadDetails.NumValuesPerNode for call in standard.calls] == [10_000, 1000, 1000]
+        assert [call.HistoryReadDetails.NumValuesPerNode for call in standard.calls] == sizes
 
 
 async def test_a_server_with_one_session_gives_history_in_it(tmp_path, monkeypatch):

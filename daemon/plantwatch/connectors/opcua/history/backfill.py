@@ -1,7 +1,6 @@
 """Give the daemon the history that its windows lack, out of the way of the live values."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -28,6 +27,7 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.times import MILLISECOND
 
 LONGEST_CALL = 0.1  # seconds; some servers send no live value meanwhile, and a tick waits only a little longer
+LONGEST_CALL_APART = 1.0
 IDLE_SECONDS = 3.0  # after which the session for history is closed
 STARTING_SECONDS = 60.0  # of a session; a server may take connections before it has opened its archive
 LOCKOUT_SECONDS = 30.0  # between logins that are refused
@@ -143,7 +143,8 @@ class Backfill:
 
     def _note_refusals(self, refused: dict[int, str]) -> None:
         for item, cause in refused.items():
-            self._is_kept |= dict.fromkeys(self._wanted.signals_of(item), False)
+            if not self._apart:  # a historian may restart while our live session lasts, so it is asked again
+                self._is_kept |= dict.fromkeys(self._wanted.signals_of(item), False)
             if self._apart or cause not in _NOT_KEPT:
                 self._inbox.count("history_refused", f"no history of {self._wanted.texts[item]}: {cause}")
 
@@ -164,7 +165,7 @@ class Backfill:
                 if self._apart or self._live is None:
                     raise
                 session = self._live[0]  # a small server has room for no more
-            reader = Reader(session, self._wanted, math.inf if self._apart else LONGEST_CALL)
+            reader = Reader(session, self._wanted, LONGEST_CALL_APART if self._apart else LONGEST_CALL)
             await reader.open()
             self._reader = reader
         return self._reader

@@ -1,6 +1,7 @@
 """HistoryRead calls of one session: one at a time, and no larger than the server allows."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,7 +35,7 @@ class Calls:
     def __init__(self, session: Session, longest: float) -> None:
         """Calls are made smaller where they take over `longest` seconds."""
         self._session, self._longest = session, longest
-        self._in_time = MOST_VALUES  # as many as it can give in that time
+        self._in_time = FEW_VALUES if longest < math.inf else MOST_VALUES  # as many as it gives in that time
         self._stated_nodes, self._stated_values = MOST_NODES, MOST_VALUES
         self._free_at = 0.0
         self.has_bounds = True
@@ -66,7 +67,8 @@ class Calls:
             await self.release(details, nodes)
             return None
         except TimeoutError:
-            self._halve_values()  # for the next session
+            if self.most_values > FEW_VALUES:
+                self._halve_values()  # for the next session
             raise
         took = max(time.monotonic() - started, 1e-3)
         self._free_at = time.monotonic() + REST * took

@@ -105,7 +105,7 @@ class Reader:
         while cursors and (answer := await calls.read(details, _points(cursors))):
             failures = {node.status.value for node in answer.nodes if node.status.is_bad()}
             avoidable = {code for code in failures if calls.adapt(code, details, len(cursors))}
-            new = {}
+            new, before = {}, sum(each.time for each in cursors)
             for cursor, node in zip(cursors, answer.nodes, strict=True):
                 if node.status.value in avoidable:
                     cursor.point = None
@@ -113,6 +113,7 @@ class Reader:
                     self._heed_failure(cursor, node.status)
                 else:
                     new[cursor.item] = self._advance(cursor, node, answer, details.NumValuesPerNode, start, end)
+            has_advanced = sum(each.time for each in cursors) > before
             reached = {
                 each.item: end if each.done else each.reached for each in cursors if each.item not in self.failed
             }
@@ -120,7 +121,7 @@ class Reader:
 
             await calls.release(details, _points([each for each in cursors if each.done]))
             cursors = [each for each in cursors if each.point and not each.done]
-            if any(map(len, new.values())):
+            if has_advanced:
                 last_news = time.monotonic()
             elif cursors:  # a slow search may give nothing at first
                 if (waited := time.monotonic() - last_news) > PATIENCE:
@@ -129,7 +130,7 @@ class Reader:
 
     def _advance(self, cursor: Cursor, node: NodeAnswer, answer: Answer, asked: int, start: int, end: int) -> Indexes:
         """Move the cursor past a page. Returns the rows that are new."""
-        _, codes, times = answer.columns
+        values, codes, times = answer.columns
         rows = node.rows[times[node.rows] > 0]
         rows = rows[np.argsort(times[rows], kind="stable")]
         has_ended = bool((times[rows] >= end).any())
@@ -140,7 +141,7 @@ class Reader:
         bound = rows[:before][-1:] if cursor.needs_bound and before == up_to else rows[:0]
         cursor.needs_bound &= up_to == 0
         within = rows[before:past]
-        new = within[cursor.take(times[within])]
+        new = within[cursor.take(times[within], values[within])]
 
         # Some servers cut a page short and give no continuation point, at our limit or at one that they do not state.
         self._longest_page = max(self._longest_page, len(node.rows))
