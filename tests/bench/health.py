@@ -187,11 +187,12 @@ def baseline_cost(data, folder, assets=1000, ticks=3600):
     stages = Stages(task, [f"m{each}" for each in range(assets)])
     windows = sliding_window_view(rows.iloc[:, :20].to_numpy(), task.window, axis=0).swapaxes(1, 2)
     seconds = []
-    for tick in [*range(task.window, ticks - 400, 9), *range(ticks - 400, ticks)]:
+    fitting = {*range(ticks // 2 - 200, ticks // 2 + 1), *range(ticks - 400, ticks + 1)}
+    for tick in sorted(fitting | {*range(task.window, ticks, 9)}):  # the other ticks are all alike
         started = time.process_time()
         stages.run([tick * task.period], windows[None, [tick - task.window] * assets], np.ones((1, assets), bool))
         seconds.append(time.process_time() - started)
-    print(f"{assets} baselines: a usual tick takes {np.median(seconds):.3f} s, and the longest {max(seconds):.3f} s")
+    print(f"{assets} baselines: the longest tick takes {max(seconds):.2f} s, of {sum(seconds):.0f} s in all")
 
 
 def training_cost(data, folder, machines=40):
