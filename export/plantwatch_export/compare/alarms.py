@@ -67,7 +67,7 @@ class _Match:
     def __init__(self, pair: Pair, alert: Alert, answer: Alert | None, facts: Facts, error: float) -> None:
         self._pair, self._alert, self._error = pair, alert, error
         self._field = pair.old.field(alert.output)
-        self._slack = pair.slack + int(alert.for_) // pair.old.task.period
+        self._slack = pair.slack + int(alert.for_) // pair.old.period
         self.old, self.new = _firing(pair.old, alert), _firing(pair.new, answer)
         unknown = np.zeros(len(self.old), bool)
         self._truth = _Truth(unknown, unknown)
@@ -171,7 +171,7 @@ class _Match:
         old = self._pair.old
         if self._field.labels or not (tag := facts.of_output(old, self._field)) or not len(tag.time):
             return None
-        tag = tag[(tag.time >= old.times[0]) & (tag.time < old.times[-1] + old.task.period)]
+        tag = tag[(tag.time >= old.times[0]) & (tag.time < old.times[-1] + old.period)]
         ticks, past = old.times.searchsorted(tag.time, "right") - 1, self._past(tag.value) > 0
         event, calm = np.zeros((2, len(old.times)), bool)
         event[ticks[past]], calm[ticks[~past]] = True, True

@@ -159,6 +159,7 @@ def _unfounded(found: Comparison) -> Table:
     rows = [
         [each.alert, f"{each.old:,}, for {percent(each.old_share)}", f"{each.new:,}, for {percent(each.new_share)}"]
         for each in found.unfounded
+        if each.old_share or each.new_share
     ]
     return Table(["alert", "old, and share of the time", "new"], rows)
 

@@ -25,7 +25,7 @@ MOST_STRETCHES = 50
 def compare_numbers(pairs: Sequence[Pair], field: Field, facts: Facts) -> Iterator[Numbers]:
     """For each scored step ahead."""
     truths = [facts.of_output(pair.old, field) for pair in pairs]
-    period = pairs[0].old.task.period
+    period = pairs[0].old.period
     names = [field.name + end for end in ("", *INTERVAL)]
     for column, step in enumerate(scored_steps(field)):
         old, new = (np.concatenate(each) for each in zip(*(_both(pair, field, column) for pair in pairs), strict=True))
@@ -81,7 +81,7 @@ def compare_labels(pairs: Sequence[Pair], name: str, facts: Facts) -> tuple[Labe
     if not judged:
         return found, []
 
-    period = pairs[0].old.task.period
+    period = pairs[0].old.period
     (before, part), (after, _) = labelled_of(old_parts, period), labelled_of(new_parts, period)
     if not np.array_equal(before.time, after.time):  # only one of them has a normal label
         return found, []
@@ -150,5 +150,5 @@ def _stretch(pair: Pair, name: str, first: int, after: int) -> Stretch:
         return labels[value] if labels else float(f"{value[-1]:.6g}")
 
     start, end = pair.old.times.item(first), pair.old.times.item(after - 1)
-    seconds = (after - first) * pair.old.task.period / SECOND
+    seconds = (after - first) * pair.old.period / SECOND
     return Stretch(pair.asset, name, format_time(start), format_time(end), seconds, says(pair.old), says(pair.new))

@@ -42,6 +42,7 @@ class Track:
     identity: Identity
     task: Task
     times: Times
+    period: int  # of `times`
     arrays: dict[str | tuple[str, ...], NDArray[Any]]
     alerts: list[Event] = field(default_factory=list)
 
@@ -52,23 +53,24 @@ class Track:
     def field(self, name: str) -> Field:
         return next(each for each in self.task.fields if each.name == name)
 
-    def on(self, times: Times) -> "Track":
-        """At each of other ticks, the result that then stood."""
+    def on(self, other: "Track") -> "Track":
+        """At each of the other's ticks, the result that then stood."""
+        times = other.times
         if np.array_equal(times, self.times):
             return self
         tick = self.times.searchsorted(times, "right") - 1
-        absent = (tick < 0) | (times - self.times[tick] >= self.task.period)
+        absent = (tick < 0) | (times - self.times[tick] >= self.period)
         arrays = {key: each[tick] for key, each in self.arrays.items()}
         for key, each in arrays.items():
             each[absent] = (
                 verdict(Reason.EXPIRED) if key == VERDICT else {"f": np.nan, "b": False}.get(each.dtype.kind, -1)
             )
-        return replace(self, times=times, arrays=arrays)
+        return replace(self, times=times, period=other.period, arrays=arrays)
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Both on the old model's ticks."""
+    """Both on the ticks of the faster one."""
 
     old: Track
     new: Track
@@ -82,7 +84,7 @@ class Pair:
     def slack(self) -> int:
         """Ticks by which two models may differ in when they see the same thing."""
         longest = max(each.task.window * each.task.period for each in (self.old, self.new))
-        return max(longest // self.old.task.period, 3)
+        return max(longest // self.old.period, 3)
 
 
 class Played:
@@ -134,5 +136,5 @@ class Played:
                 arrays = {key: each[:, number] for key, each in joined.items()}
                 arrays[SEEN], same_dates = recogniser.seen(times, arrays.pop(_SUM))
                 self.same_dates |= same_dates
-                tracks.append(Track(identity, batch.task_of(number), times, arrays, alerts[identity]))
+                tracks.append(Track(identity, batch.task_of(number), times, batch.period, arrays, alerts[identity]))
         return tracks

@@ -23,7 +23,11 @@ def pair_tracks(old: Sequence[Track], new: Sequence[Track], *, by_monitor: bool)
     others = {each.identity[:width]: each for each in new}
     if lacking := [each.identity.asset for each in old if each.identity[:width] not in others]:
         raise UserError(f"the history does not have the new model's inputs for {listed(lacking)}")
-    new = [others[each.identity[:width]].on(each.times) for each in old]
+    new = [others[each.identity[:width]] for each in old]
+    if new[0].period < old[0].period:
+        old = list(map(Track.on, old, new))
+    else:
+        new = list(map(Track.on, new, old))
 
     def count(masks: Sequence[Flags]) -> int:
         return sum(int((flags & track.answered).sum()) for flags, track in zip(masks, old, strict=True))

@@ -30,6 +30,7 @@ def mislabelled():
 MODELS = {
     "sensor": lambda: (SOFT_SENSOR, process(0)),
     "sensor again": lambda: (SOFT_SENSOR, process(1)),
+    "slow sensor": lambda: (SOFT_SENSOR | {"period": "2min"}, process(1)),
     "worn": lambda: (SOFT_SENSOR, process(1, gain=3)),
     "kelvin": lambda: (in_units(y="K"), process(1).assign(y=lambda frame: frame.y + 273.15)),
     "kilopascal": lambda: (in_units(a="kPa"), process(1).assign(a=lambda frame: 100 * frame.a)),
@@ -110,6 +111,13 @@ def test_errors_come_with_their_ranges(judge):
 def test_a_model_that_errs_more_is_not_safe(judge):
     assert "errs more in y" in why(judge("sensor", "worn", process(5)))
     assert "errs more in level, 4 min ahead" in why(judge("forecast", "misled", tank(5)))
+
+
+def test_a_slower_model_is_judged_on_what_stood_between_its_ticks(judge):
+    faster, slower = judge("slow sensor", "sensor", process(5)), judge("sensor", "slow sensor", process(5))
+    assert (faster.safe, slower.safe) == (True, False)
+    assert faster.numbers[0].ratio.value == pytest.approx(1 / slower.numbers[0].ratio.value, rel=0.02)
+    assert faster.numbers[0].new_rmse.value == pytest.approx(0.1, abs=0.015)
 
 
 def test_too_few_true_values_cannot_vouch_for_a_model(judge):
