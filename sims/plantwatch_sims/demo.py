@@ -108,7 +108,8 @@ async def _run(config: Path, mqtt_url: str, opcua_port: int, listen: str) -> Non
 
 def _move_to(now: int, frames: dict[str, pd.DataFrame]) -> tuple[list[Track], dict[str, pd.DataFrame]]:
     """Move each show in time so that it is under way now. Returns what to play, and what the labs will report."""
-    tracks, labs = [], {}
+    tracks = []
+    labs = {}
     for asset, (plant, seed, lead_in) in PLANTS.items():
         tracks.append(track := Track.of(asset, signals_of(plant, frames[asset]), now, lead_in))
         frames[asset]["time"] += pd.Timedelta(track.shift)
@@ -131,7 +132,8 @@ async def _run_lab(config: Path, labs: dict[str, pd.DataFrame], clock: Clock) ->
 
 def _play_the_past(setup: Setup, frames: dict[str, pd.DataFrame], clock: Clock) -> list[Recent]:
     """Leave the state, events and trends of a daemon that has been running all along. Returns its last ticks."""
-    now, plan = clock.origin, setup.plan()
+    now = clock.origin
+    plan = setup.plan()
     pasts = {asset: frame[frame["time"] < pd.Timestamp(now, tz="UTC")] for asset, frame in frames.items()}
     players = list(Playback(setup, pasts, ReadOptions()).players(until=now - SECOND))  # the tick at `now` is live
     make_private_folder(setup.state_dir)

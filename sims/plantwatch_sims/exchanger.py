@@ -17,16 +17,19 @@ _CLEANED_AT = 1.1 * LIMIT
 
 def simulate(days: int, seed: int, start: str = "2026-01-01") -> pd.DataFrame:
     """A row per minute, with `true_fouling` in m2 K/kW."""
-    random, hours = np.random.default_rng(seed), days * 24
+    random = np.random.default_rng(seed)
+    hours = days * 24
     day = np.arange(hours) / 24
     held = np.cumsum(random.random(hours) < 1 / 96)  # the load is set anew about every four days
     load = random.uniform(0.65, 1.15, held[-1] + 1)[held] * (1 + 0.06 * np.sin(2 * np.pi * day))
-    hot_flow, cold_flow = 10 * load, 20 * (0.6 + 0.4 * load) * (1 + 0.04 * wander(random, hours, 48))
+    hot_flow = 10 * load
+    cold_flow = 20 * (0.6 + 0.4 * load) * (1 + 0.04 * wander(random, hours, 48))
     hot_in = 80 + 8 * (load - 1) + 1.5 * wander(random, hours, 24)
     season = 4 * np.sin(2 * np.pi * (day / 365 + random.random()))
     cold_in = 25 + season + 1.5 * np.sin(2 * np.pi * (day - 0.4)) + wander(random, hours, 36)
 
-    tau, ceiling = random.uniform(100, 250) * 24, random.uniform(0.4, 0.6)
+    tau = random.uniform(100, 250) * 24
+    ceiling = random.uniform(0.4, 0.6)
     deposit = ceiling / tau * np.exp(0.02 * (hot_in - 80 + cold_in - 25) / 2) * (1 + 0.15 * wander(random, hours, 72))
     scour = (cold_flow / 20) ** 2 / tau
     fouling = np.zeros(hours)

@@ -78,7 +78,8 @@ async def play(tracks: Sequence[Track], outlets: Sequence[Outlet], clock: Clock,
 @asynccontextmanager
 async def mqtt_outlet(url: str, topic: str, left_out: Collection[tuple[str, str]] = ()) -> AsyncIterator[Outlet]:
     """A JSON object per row, with its `time`. `left_out` holds the assets' signals that go another way."""
-    where, client = address(url), paho.Client(CallbackAPIVersion.VERSION2)
+    where = address(url)
+    client = paho.Client(CallbackAPIVersion.VERSION2)
     if where.tls:
         client.tls_set()
     with at(url):
@@ -101,7 +102,9 @@ async def mqtt_outlet(url: str, topic: str, left_out: Collection[tuple[str, str]
 async def opcua_outlet(host: str, port: int, signals: Collection[tuple[str, str]]) -> AsyncIterator[Outlet]:
     """A read-only variable `nsu=urn:plantwatch:simulator;s=ASSET.SIGNAL` for each of the assets' signals."""
     server = await read_only_server(host, port, "none", Path(), {}, trusted_only=False)
-    index, nodes, folders = await server.register_namespace(NAMESPACE), {}, {}
+    index = await server.register_namespace(NAMESPACE)
+    nodes = {}
+    folders = {}
     waiting = ua.DataValue(StatusCode=ua.StatusCode(ua.UInt32(StatusCodes.BadWaitingForInitialData)))
     for asset, name in signals:
         if asset not in folders:

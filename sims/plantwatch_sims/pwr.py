@@ -76,7 +76,8 @@ class _Plant:
     """Runs that start in balance at their own power, and each meet one event."""
 
     def __init__(self, events: Sequence[str], random: np.random.Generator, power: Array) -> None:
-        runs, pair = len(events), np.ones((2, 1))
+        runs = len(events)
+        pair = np.ones((2, 1))
         self.random = random
         self.meets = {event: np.array(events) == event for event in NORMAL + ACCIDENTS}
         self.severity = random.uniform(0, 1, runs)
@@ -170,7 +171,8 @@ class _Plant:
         heaters_and_spray = np.clip((15.5 - self.pressure) / 40, -0.03, 0.003 * (self.level > 12))
         pressure = self.pressure + np.where(self.level > 0, 0.05, 0.15) * surge + heaters_and_spray
         self.pressure = np.clip(pressure, saturation_pressure(self.outlet), 17.1)  # boiling below, safety valves above
-        self.level, self.mean = self.level + surge, mean
+        self.level = self.level + surge
+        self.mean = mean
 
     def _steam_side(
         self, on: dict[str, NDArray[np.bool_]], load: Array, too_hot: Array, heat: Array, rupture: Array
@@ -233,7 +235,8 @@ def simulate(
     """
     if strangers := set(events) - {*NORMAL, *ACCIDENTS}:
         raise ValueError(f"no such event: {sorted(strangers)}; choose from {NORMAL + ACCIDENTS}")
-    random, runs = np.random.default_rng(seed), len(events)
+    random = np.random.default_rng(seed)
+    runs = len(events)
     plant = _Plant(events, random, random.uniform(*power, runs))
     elapsed = np.arange(seconds, dtype=float)[:, None] - random.integers(*onset, runs, endpoint=True)  # [seconds, runs]
     readings = np.empty((len(UNITS), runs, seconds), dtype=np.float32)

@@ -34,7 +34,8 @@ _VOLUME = 15  # hours of evaporation that the basin holds
 
 def simulate(days: int, seed: int, start: str = "2026-01-01", upset_every: float = 12) -> pd.DataFrame:
     """A row per hour; lab columns are empty but for the hour of their report. An upset begins every so many days."""
-    random, hours = np.random.default_rng(seed), days * 24
+    random = np.random.default_rng(seed)
+    hours = days * 24
     upset = {name: np.zeros(hours) for name in UPSETS}
     for begin in np.flatnonzero(random.random(hours) < 1 / (24 * upset_every)):
         upset[UPSETS[random.integers(len(UPSETS))]][begin : begin + random.integers(48, 168)] = random.uniform(0.3, 1)
@@ -51,7 +52,8 @@ def simulate(days: int, seed: int, start: str = "2026-01-01", upset_every: float
 
     def held(feed: Array, decay: float = 0) -> Array:
         """The concentration of what is fed at this rate, and leaves only by blowdown and decay."""
-        level, loss = np.empty(hours), blowdown + decay
+        level = np.empty(hours)
+        loss = blowdown + decay
         level[0] = feed[0] / loss[0]
         for hour in range(1, hours):
             level[hour] = level[hour - 1] + (feed[hour] - loss[hour] * level[hour - 1]) / _VOLUME

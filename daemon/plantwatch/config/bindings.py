@@ -48,7 +48,9 @@ class Bindings(Sequence[Binding]):
 
 def bindings_by_source(plan: Plan) -> dict[str, tuple[NDArray[np.intp], Bindings]]:
     """Each source's channels, and the signals that they are. One without a unit has that of its monitors."""
-    channels, blocks, start = defaultdict(list), defaultdict(list), 0
+    channels = defaultdict(list)
+    blocks = defaultdict(list)
+    start = 0
     for block, assumed in zip(plan.blocks, plan.assumed_units, strict=True):
         with_units = {name: replace(block.signals[name], unit=unit) for name, unit in assumed.items()}
         signals = list((block.signals | with_units).items())

@@ -62,7 +62,8 @@ class Plan:
     @cached_property
     def assets(self) -> dict[str, tuple[int, dict[str, Signal]]]:
         """Each asset's first channel and its signals, in the order of the config."""
-        found, channel = {}, 0
+        found = {}
+        channel = 0
         for block in self.blocks:
             for asset in block.names:
                 found[asset] = channel, block.signals
@@ -97,7 +98,8 @@ def make_plan(
     for the block that an asset is first in.
     """
     make_task = tasks or Tasks()
-    wired, start = [], 0
+    wired = []
+    start = 0
     for block, place in zip(blocks, places or [""] * len(blocks), strict=True):
         block_traits = own_traits.get(block.names[0], traits) if block.names else traits
         wired.append(WiredBlock(block, start, place, block_traits, make_task))

@@ -72,7 +72,10 @@ class WiredBlock:
         self.shadows: list[WiredMonitor] = []
         self.shadow_problems: dict[str, str] = {}  # by monitor: why its shadow does not run
         self.assumed_units: dict[str, str] = {}  # by signal that declares none: the unit that its readers take it in
-        self._start, self._place, self._traits, self._make_task = start, place, traits, make_task
+        self._start = start
+        self._place = place
+        self._traits = traits
+        self._make_task = make_task
         self._number = {name: number for number, name in enumerate(settings.signals)}
         self._intervals: dict[str, int] = {}  # by signal: the time between samples that its readers expect
         self._longest_ages: dict[str, int] = {}  # by signal: for the reader that needs it freshest
@@ -130,7 +133,8 @@ class WiredBlock:
 
     def _rule(self, name: str, blame: int, sentinels: int) -> tuple[Any, ...]:
         """One signal's entry in each column of `Rules`."""
-        signal, traits = self.settings.signals[name], self.traits(name)
+        signal = self.settings.signals[name]
+        traits = self.traits(name)
         max_age = NEVER if traits.on_change else AUTO
         if signal.monitor is not None:
             max_age = self.monitors[signal.monitor].task.period - 1  # a tick that it skipped must show
@@ -162,7 +166,9 @@ class WiredBlock:
 
     def _add_shadow(self, name: str, monitor: Monitor) -> None:
         """Whatever is wrong with it, the rest runs as it would without. So it has no say in the signals of others."""
-        units, intervals, ages = dict(self.assumed_units), dict(self._intervals), dict(self._longest_ages)
+        units = dict(self.assumed_units)
+        intervals = dict(self._intervals)
+        ages = dict(self._longest_ages)
         try:
             shadow = self._wire(name, replace(monitor, model=monitor.shadow, alerts=[]))
         except Exception as error:

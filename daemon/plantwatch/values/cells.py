@@ -63,7 +63,8 @@ class Spelling:
 
     def number(self, text: str, unit: str | None = None) -> float:
         """In `unit`. The text may end in a unit of its own."""
-        digits, own = normalised(text)[:MAX_LENGTH], ""
+        digits = normalised(text)[:MAX_LENGTH]
+        own = ""
         if found := _WITH_UNIT.fullmatch(digits):
             digits, own = found.groups()
         value = read_number(digits, self.decimal)

@@ -89,7 +89,8 @@ def convert(value: Any, kind: type[T], *, folder: Path = Path(), key: str = "") 
     """Check plain data against a type. `key` is where the data stands in its file."""
 
     def walk(value: Any, kind: Any, key: str) -> Any:
-        origin, arguments = get_origin(kind), get_args(kind)
+        origin = get_origin(kind)
+        arguments = get_args(kind)
         if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
             return None if value is None else walk(value, arguments[0], key)
         if origin is dict and isinstance(value, dict):

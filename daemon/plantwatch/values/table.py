@@ -50,7 +50,8 @@ def read_table(path: Path, score: Callable[[list[str]], int]) -> Sheet | None:
             top = list(islice(rows, MAX_TITLE_ROWS))
             for line, row in enumerate(top, 1):
                 if (points := score(row)) > best:
-                    best, found = points, (separator, line, row, top[line:], rows)
+                    best = points
+                    found = (separator, line, row, top[line:], rows)
         if found is None:
             return None
         separator, line, header, top, rest = found

@@ -85,7 +85,8 @@ def _ods_extents(part: bytes) -> Iterator[Extent]:
     for tag in _ODS_TAG.finditer(part):
         repeats = int(found[1]) if (found := _ODS_REPEATS.search(tag[2])) else 1
         if tag[1] == b"-row":
-            row, column = row + repeats, 0
+            row = row + repeats
+            column = 0
         elif tag[1] == b"-cell":
             column += repeats
             if b"value-type" in tag[2]:

@@ -29,7 +29,9 @@ GAP = QUALITIES.index("bad")
 
 
 def card(overview: Overview, batch: Batch, asset: int) -> Json:
-    entry, clock, book = overview.entries[batch], overview.clock, overview.past.book
+    entry = overview.entries[batch]
+    clock = overview.clock
+    book = overview.past.book
     results = entry.results.only(asset)
     time = results.times.item()
     record = msgspec.to_builtins(results.records()[0])
@@ -124,7 +126,8 @@ def _bad_since(batch: Batch, asset: int, book: Book) -> str | None:
 
 def _labels(results: Results, values: Json, book: Book) -> dict[str, str | None]:
     """By output, since when it has had its label; None if no change is known."""
-    batch, found = results.batch, {}
+    batch = results.batch
+    found = {}
     for field in label_fields(batch):
         event = book.lasting.get(label_key(batch.assets[0], batch.name, field.name, values.get(field.name, "")))
         found[field.name] = format_time(event.start) if event else None
@@ -162,7 +165,8 @@ def most_telling(results: Results, watched: str | None) -> View:
 def _why(overview: Overview, reason: Reason, asset: str, name: str | None) -> str | None:
     if not reason:
         return None
-    signal, known = overview.plan.signal(asset, name), None
+    signal = overview.plan.signal(asset, name)
+    known = None
     if name and signal and (source := signal.source) and reason != Reason.NOT_APPLICABLE:
         inbox = overview.links.sources[source].link
         index = np.searchsorted(overview.links.channels[source], overview.plan.channel(asset, name))

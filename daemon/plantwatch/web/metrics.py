@@ -49,13 +49,15 @@ async def render(daemon: Daemon) -> AsyncIterator[bytes]:
     async for piece in _alerts(daemon, overview.past.alerts()):
         yield piece
     for name, (about, make) in MONITOR_METRICS.items():
-        header, lines = generate_latest(_Families([_family(name, about, [])])), []
+        header = generate_latest(_Families([_family(name, about, [])]))
+        lines = []
         for entry, results in entries:
             for column in make(overview, entry, results):
                 lines += _lines(name, results.batch, column)
                 if len(lines) >= CHUNK:
                     yield header + "".join(lines).encode()
-                    header, lines = b"", []
+                    header = b""
+                    lines = []
                     await daemon.give_way()
         if lines:
             yield header + "".join(lines).encode()
@@ -87,7 +89,8 @@ def _lines(name: str, batch: Batch, column: Column) -> list[str]:
     """prometheus-client takes 5 µs a series, nearly all for labels that never change, so it writes each only once."""
     if batch not in _asset_labels:
         _asset_labels[batch] = [_label_text.__wrapped__(asset=asset) for asset in batch.assets]
-    assets, rest = _asset_labels[batch], _label_text(monitor=batch.name, **column.labels)
+    assets = _asset_labels[batch]
+    rest = _label_text(monitor=batch.name, **column.labels)
     pairs = zip(column.assets, column.values.tolist(), strict=True)
     return [
         f"{name}{{{assets[index]},{rest}}} {_STATES.get(value, value)}\n" for index, value in pairs if value == value

@@ -65,8 +65,6 @@ def why(reason: Reason, signal: str | None, known: str | None = None) -> str:
     if reason == Reason.NOT_APPLICABLE and not signal:
         cause = "Not running."
     if reason == Reason.WARMING_UP and signal:
-        cause, remedy = (
-            "No sample of {signal} yet.",
-            "If this lasts, check its address with plantwatch check --connect.",
-        )
+        cause = "No sample of {signal} yet."
+        remedy = "If this lasts, check its address with plantwatch check --connect."
     return cause.format(signal=f'"{signal}"' if signal else "an input") + f" {known or remedy}"

@@ -114,10 +114,12 @@ class _Match:
 
     def _around(self, first: int, after: int) -> slice:
         """An alarm with its slack, and the whole of any true event that it touches."""
-        first, after = max(first - self._slack, 0), after + self._slack
+        first = max(first - self._slack, 0)
+        after = after + self._slack
         touched = self._events[self._events[:, 1].searchsorted(first, "right") : self._events[:, 0].searchsorted(after)]
         if len(touched) and not self._truth.sampled:
-            first, after = min(first, touched.item(0, 0)), max(after, touched.item(-1, 1) + self._slack)
+            first = min(first, touched.item(0, 0))
+            after = max(after, touched.item(-1, 1) + self._slack)
         return slice(first, after)
 
     def _is_real(self, first: int, after: int) -> bool | None:
@@ -130,7 +132,8 @@ class _Match:
 
     def _is_slight(self, own: slice, around: slice) -> bool:
         """Whether two equally good models might differ on this alarm by chance."""
-        alert, ticks = self._alert, int(own.stop - own.start)
+        alert = self._alert
+        ticks = int(own.stop - own.start)
         if self._truth.sampled:
             return bool(self._excess(self._pair.old, own) < 2 * self._error)
         if alert.summary != OWN:
@@ -172,7 +175,8 @@ class _Match:
         if self._field.labels or not (tag := facts.of_output(old, self._field)) or not len(tag.time):
             return None
         tag = tag[(tag.time >= old.times[0]) & (tag.time < old.times[-1] + old.period)]
-        ticks, past = old.times.searchsorted(tag.time, "right") - 1, self._past(tag.value) > 0
+        ticks = old.times.searchsorted(tag.time, "right") - 1
+        past = self._past(tag.value) > 0
         event, calm = np.zeros((2, len(old.times)), bool)
         event[ticks[past]], calm[ticks[~past]] = True, True
         return _Truth(event, calm, sampled=True)

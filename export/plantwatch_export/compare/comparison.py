@@ -38,7 +38,8 @@ def compare(
         reading = replace(reading, run_column="asset")
     old, new = Side(old_path, reading), Side(new_path, reading)
     fields = shared_fields(old, new)
-    faults, notices = broken_promises(old.task, new.task), differences(old, new)
+    faults = broken_promises(old.task, new.task)
+    notices = differences(old, new)
     config = InConfig(config_path, old_path, old.bundle) if config_path else None
     if config is None:
         faults += other_input_units(old, new)

@@ -31,7 +31,8 @@ def compare_numbers(pairs: Sequence[Pair], field: Field, facts: Facts) -> Iterat
         old, new = (np.concatenate(each) for each in zip(*(_both(pair, field, column) for pair in pairs), strict=True))
         found = Numbers(field.name, field.unit, step * period / SECOND, None, None)
         if len(old):
-            found.difference, found.spread = float(np.sqrt(np.mean(np.square(new - old)))), float(old.std())
+            found.difference = float(np.sqrt(np.mean(np.square(new - old))))
+            found.spread = float(old.std())
         parts = [np.zeros((7, 0))]  # rows of the truth, then each model's value and interval
         for pair, truth in zip(pairs, truths, strict=True):
             if truth:
@@ -58,9 +59,11 @@ def _add_errors(found: Numbers, rows: Floats) -> None:
     found.samples = len(truth)
     if not len(truth):
         return
-    found.old_rmse, found.new_rmse = root_mean_square(old - truth), root_mean_square(new - truth)
+    found.old_rmse = root_mean_square(old - truth)
+    found.new_rmse = root_mean_square(new - truth)
     found.ratio = error_ratio(old - truth, new - truth)
-    old_inside, new_inside = (old_low <= truth) & (truth <= old_high), (new_low <= truth) & (truth <= new_high)
+    old_inside = (old_low <= truth) & (truth <= old_high)
+    new_inside = (new_low <= truth) & (truth <= new_high)
     found.old_coverage = share(old_inside) if np.isfinite(old_low).any() else None
     found.new_coverage = share(new_inside) if np.isfinite(new_low).any() else None
     if found.old_coverage and found.new_coverage:
@@ -88,7 +91,8 @@ def compare_labels(pairs: Sequence[Pair], name: str, facts: Facts) -> tuple[Labe
     counts = (before.label >= 0) & (after.label >= 0) & _is_judged(judged, before, part)
     if counts.any():
         found.ticks = int(counts.sum())
-        found.old_right, found.new_right = share(before.right[counts]), share(after.right[counts])
+        found.old_right = share(before.right[counts])
+        found.new_right = share(after.right[counts])
         found.gain = gain(before.right[counts], after.right[counts])
     lost = np.setdiff1d(after.missed(), before.missed()) if len(before.normal) > 1 else np.zeros(0, np.intp)
     return found, [_lost_event(before, tick, judged[part[tick]].asset, name) for tick in lost.tolist()]
@@ -96,7 +100,8 @@ def compare_labels(pairs: Sequence[Pair], name: str, facts: Facts) -> tuple[Labe
 
 def _beside_truth(track: Track, name: str, facts: Facts) -> AssetLabels | None:
     """None too where the truth is of other things than these labels, as faults are to regimes."""
-    field, asset = track.field(name), track.identity.asset
+    field = track.field(name)
+    asset = track.identity.asset
     truth = true_labels(facts, asset, track.task, field, track.times)
     if not truth or not (field.normal or normal_among(field.labels) or set(truth.names) & set(field.labels)):
         return None
@@ -146,7 +151,8 @@ def disagreements(pairs: Sequence[Pair], fields: Sequence[Field]) -> list[Stretc
 
 def _stretch(pair: Pair, name: str, first: int, after: int) -> Stretch:
     def says(track: Track) -> Any:
-        value, labels = track.arrays[name][(first + after) // 2], track.field(name).labels
+        value = track.arrays[name][(first + after) // 2]
+        labels = track.field(name).labels
         return labels[value] if labels else float(f"{value[-1]:.6g}")
 
     start, end = pair.old.times.item(first), pair.old.times.item(after - 1)

@@ -94,7 +94,8 @@ class Played:
         self._fields = fields
         self._times: dict[Batch, list[Times]] = defaultdict(list)
         self._blocks: dict[Batch, list[dict[Any, NDArray[Any]]]] = defaultdict(list)
-        events, began = Events(), time.process_time()
+        events = Events()
+        began = time.process_time()
         for results in playback:
             if results.batch in self._fields:
                 events.add(results)
@@ -130,7 +131,8 @@ class Played:
                 alerts[event.asset, event.monitor].append(event)
         tracks = []
         for batch in list(self._blocks):
-            times, blocks = np.concatenate(self._times[batch]), self._blocks.pop(batch)
+            times = np.concatenate(self._times[batch])
+            blocks = self._blocks.pop(batch)
             joined = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
             for number, identity in enumerate(batch.identities):
                 arrays = {key: each[:, number] for key, each in joined.items()}

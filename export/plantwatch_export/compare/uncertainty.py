@@ -37,8 +37,10 @@ def estimate(statistic: Callable[..., Any], *columns: NDArray[Any]) -> Estimate:
 
 def share(flags: Flags) -> Estimate:
     """Never surer than the count allows: none in n may still be three in n."""
-    found, least = estimate(lambda mean: mean, flags), 3 / len(flags)
-    low, high = min(found.low, found.value - least), max(found.high, found.value + least)
+    found = estimate(lambda mean: mean, flags)
+    least = 3 / len(flags)
+    low = min(found.low, found.value - least)
+    high = max(found.high, found.value + least)
     return Estimate(found.value, max(low, 0), min(high, 1))
 
 

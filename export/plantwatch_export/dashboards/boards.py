@@ -99,7 +99,8 @@ def _health(config: Config) -> Json:
 
 
 def _monitor(some: Sequence[Batch], batches: Sequence[Batch]) -> Json:
-    batch, where = some[0], scope(some, batches)
+    batch = some[0]
+    where = scope(some, batches)
     quality = _index(QUALITY, batch, "quality", QUALITIES)
     panels = [
         row_per_asset(),
@@ -108,7 +109,8 @@ def _monitor(some: Sequence[Batch], batches: Sequence[Batch]) -> Json:
     panels += [_view(batch, view) for view in sorted(views(batch.common), key=lambda view: view.kind != "label")]
     if _drifts(batch):
         panels.append(series("Drift", {"drift": _one("plantwatch_monitor_drift", batch)}, None, [DRIFT], DRIFT_ABOUT))
-    title, assets = batch.name, where.get("asset", ())
+    title = batch.name
+    assets = where.get("asset", ())
     if assets:
         title += f" ({assets[0]}{f' and {len(assets) - 1} more' if len(assets) > 1 else ''})"
     span = "30d" if batch.period >= HOUR else "2d" if batch.period >= MINUTE else "1h"

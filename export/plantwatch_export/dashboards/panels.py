@@ -80,13 +80,17 @@ def row_per_asset() -> Json:
 
 def dashboard(key: str, title: str, panels: Sequence[Json], assets: str | None = None, span: str = "6h") -> Json:
     """Panels flow left to right. `assets` selects the series whose assets the user can choose from."""
-    placed, x, y, bottom = [], 0, 0, 0
+    placed = []
+    x = 0
+    y = 0
+    bottom = 0
     for number, panel in enumerate(panels, 1):
         size = panel["gridPos"]
         if x + size["w"] > 24:
             x, y = 0, bottom
         placed.append(panel | {"id": number, "gridPos": size | {"x": x, "y": y}})
-        x, bottom = x + size["w"], max(bottom, y + size["h"])
+        x = x + size["w"]
+        bottom = max(bottom, y + size["h"])
     variable = {"type": "query", "name": "asset", "label": "Asset", "datasource": DATASOURCE, "multi": True}
     variable |= {"query": f"label_values({assets}, asset)", "refresh": 2, "sort": 1}
     return {

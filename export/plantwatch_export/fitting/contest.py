@@ -78,7 +78,8 @@ class Contest:
         """
         windows = sliding_window_view(examples.rows, examples.window, axis=0).transpose(0, 2, 1)
         values: list[dict[str, NDArray[Any]]] = []
-        reasons, pipelines = [], {}
+        reasons = []
+        pipelines = {}
         for ticks in np.split(examples.ticks, np.flatnonzero(np.diff(self.data.run[examples.ticks])) + 1):
             run = self.data.runs[self.data.run[ticks[0]]]
             pipeline = pipelines[run] = Batch.of(task, [run]).pipeline()

@@ -91,7 +91,8 @@ class Dataset:
     def qualities(self, window: int, inputs: Sequence[Input]) -> Counter[tuple[Reason, str | None]]:
         """How many ticks would have each reason and culprit live."""
         verdicts, counts = np.unique(self._verdicts(window, inputs), return_counts=True)
-        names, found = self.aligned[0].signal_names, zip(reason_of(verdicts), blame_of(verdicts), counts, strict=True)
+        names = self.aligned[0].signal_names
+        found = zip(reason_of(verdicts), blame_of(verdicts), counts, strict=True)
         return Counter({(Reason(reason), names[blame]): int(count) for reason, blame, count in found})
 
     def unit(self, signal: str) -> str | None:
@@ -111,7 +112,8 @@ class Dataset:
 
     def _verdicts(self, window: int, inputs: Sequence[Input]) -> Verdicts:
         """`[ticks]`, blaming by the first run's names; runs from different files may have different columns."""
-        number, runs = {name: at for at, name in enumerate(self.aligned[0].signal_names)}, []
+        number = {name: at for at, name in enumerate(self.aligned[0].signal_names)}
+        runs = []
         for each in self.aligned:
             _, verdicts = each.judge(window, inputs)
             blame = np.array([number.get(name, 0) for name in each.signal_names])

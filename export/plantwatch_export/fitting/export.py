@@ -20,7 +20,8 @@ def export(module: nn.Module, windows: NDArray[np.float32]) -> bytes:
     """The serialised graph of a module that returns named tensors, checked on `windows: [a few, window, inputs]`."""
     module.eval()
     example = torch.from_numpy(_cycled(windows, TRACED))
-    names, file = list(module(example)), io.BytesIO()
+    names = list(module(example))
+    file = io.BytesIO()
     # torch's default exporter unrolls a plain RNN step by step, and takes seconds where this one takes a tenth.
     # Its warnings are about traces that do not generalise, which the check below would find.
     with warnings.catch_warnings(action="ignore"):

@@ -34,7 +34,8 @@ class Scaling(nn.Module):
 
     def __init__(self, train: Examples) -> None:
         super().__init__()
-        ticks, targets = train.thin(MOST_ROWS).ticks, train.targets
+        ticks = train.thin(MOST_ROWS).ticks
+        targets = train.targets
         mean, spread = mean_and_spread(train.rows[ticks])
         self.register_buffer("input_mean", mean)
         self.register_buffer("input_spread", spread)

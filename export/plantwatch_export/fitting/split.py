@@ -46,7 +46,8 @@ def split_ticks(recipe: Recipe, data: Dataset, counted: Mask, classes: Sequence[
 
 def _cut_time(recipe: Recipe, data: Dataset, counted: Mask) -> NDArray[np.int8]:
     # The same moments cut every run: like machines share their weather and their load.
-    split, times = recipe.split, np.sort(data.time[counted])
+    split = recipe.split
+    times = np.sort(data.time[counted])
 
     def last(share: float, before: int) -> int:
         """When the last `share` of all counted ticks before a time begins."""
@@ -62,7 +63,8 @@ def _cut_time(recipe: Recipe, data: Dataset, counted: Mask) -> NDArray[np.int8]:
 
 
 def _deal_runs(recipe: Recipe, data: Dataset, counted: Mask, classes: Sequence[Hashable]) -> NDArray[np.int8]:
-    split, random = recipe.split, np.random.default_rng(recipe.seed)
+    split = recipe.split
+    random = np.random.default_rng(recipe.seed)
     parts = np.full(len(data.runs), Part.TRAIN, np.int8)
     named = {Part.VALIDATION: split.validation_runs, Part.TEST: split.test_runs}
     for part, names in named.items():
@@ -82,7 +84,8 @@ def _deal_runs(recipe: Recipe, data: Dataset, counted: Mask, classes: Sequence[H
             least = int(share > 0 and len(runs) >= 3)
             count = min(max(round(owed[part]), least), len(free) - 1)
             owed[part] -= count
-            parts[free[:count]], free = part, free[count:]
+            parts[free[:count]] = part
+            free = free[count:]
     return parts[data.run]
 
 
@@ -105,7 +108,8 @@ def window_ends(data: Dataset, within: Mask, possible: Mask, horizon: int, gap: 
 
     A part that begins with its run needs no gap.
     """
-    first, begins = min(horizon, 1), np.diff(data.run, prepend=-1) != 0
+    first = min(horizon, 1)
+    begins = np.diff(data.run, prepend=-1) != 0
     entered = within & ~np.roll(within, 1) & ~begins
     inside = within & ~(any_within(np.pad(entered, (gap, 0)), 1 - gap, 0)[gap:] if gap else np.False_)
     crosses = any_within(begins, 1, horizon) if horizon else np.False_
@@ -118,7 +122,8 @@ def fold_masks(recipe: Recipe, data: Dataset, part: NDArray[np.int8], counted: M
     By time, the rest is cut into equal blocks, and each block but the first validates a fit to all before it.
     By run, each fold holds out its share of the runs.
     """
-    folds, pool = recipe.split.folds, (part == Part.TRAIN) | (part == Part.VALIDATION)
+    folds = recipe.split.folds
+    pool = (part == Part.TRAIN) | (part == Part.VALIDATION)
     if folds == 1:
         return []
     if by_run(recipe, data):

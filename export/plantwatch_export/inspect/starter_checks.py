@@ -20,7 +20,8 @@ _PUBLISHED = "_low", "_high", "_expected"  # endings that tasks add to a signal'
 def _early(runs: Sequence[History], heading: str) -> Floats:
     """The numbers that a split by time would train on."""
     tags = [run.tags[heading] for run in runs]
-    time, value = np.concatenate([tag.time for tag in tags]), np.concatenate([tag.value for tag in tags])
+    time = np.concatenate([tag.time for tag in tags])
+    value = np.concatenate([tag.value for tag in tags])
     time, value = time[np.isfinite(value)], value[np.isfinite(value)]
     return np.asarray(value[time <= np.quantile(time, TRAINING_SHARE)] if len(time) else value)
 

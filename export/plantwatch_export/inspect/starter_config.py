@@ -38,7 +38,8 @@ class BundleView:
     """A bundle as the daemon would run it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._tasks = path, Tasks()
+        self.path = path
+        self._tasks = Tasks()
         self.manifest = self._tasks.bundle(path).manifest
         self.task = self._tasks(Monitor(model=path), {})
 
@@ -82,7 +83,8 @@ class BundleView:
         own = Monitor(model=Path(toml.relative(self.path, folder)), run_when=feeds.run_when)
         assets = list(self.task.machines) if isinstance(self.task, ModelTask) else []
         if assets == [ONLY_RUN]:
-            own, assets = replace(own, parameters={"bands_of": ONLY_RUN}), []
+            own = replace(own, parameters={"bands_of": ONLY_RUN})
+            assets = []
         monitors = feeds.monitors | {f"{name}_model" if name in feeds.monitors else name: own}
         lab = LAB_SOURCE if any(each.source == LAB for each in signals.values()) else ""
         lines = [HEAD.format(lab=lab, assets=toml.value(assets or ["unit1"]))]

@@ -137,9 +137,11 @@ class Learner(Reader[R]):
 
     def measure(self, model: Model, examples: Examples) -> dict[str, float]:
         """The columns of the table of candidates, by heading. A heading that ends in % holds a percentage."""
-        targets, total = examples.targets, np.zeros(len(examples.targets.names))
+        targets = examples.targets
+        total = np.zeros(len(examples.targets.names))
         for batch in examples.batches():
-            output, actual = model.predict(batch), batch.y()
+            output = model.predict(batch)
+            actual = batch.y()
             if targets.classes:
                 logits = np.split(output, np.cumsum(targets.heads)[:-1], axis=1)
                 total += (np.stack([each.argmax(1) for each in logits], 1) == actual).sum(0)
@@ -175,7 +177,8 @@ class Named(nn.Module):
 
 def plain_loss(model: Model, windows: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy, averaged over the heads; or the mean squared error, in training standard deviations."""
-    output, heads = model(windows), model.network.shape.heads
+    output = model(windows)
+    heads = model.network.shape.heads
     if not heads:
         error: Tensor = (output - targets) / model.scaling.target_spread
         return error.square().mean()

@@ -40,7 +40,8 @@ class Attention(Network):
 
     def __init__(self, shape: Shape, options: Options) -> None:
         super().__init__(shape, options)
-        width, targets = options.width, len(shape.follows)
+        width = options.width
+        targets = len(shape.follows)
         self.patch = min(options.patch or math.ceil(shape.window / TOKENS), shape.window)
         self.tokens, self.ahead = math.ceil(shape.window / self.patch), math.ceil(shape.horizon / self.patch)
         self.lead_in = math.ceil(self.tokens / 4)
@@ -59,7 +60,8 @@ class Attention(Network):
         self.head = from_zero(width, self.patch * (targets if options.joint else 1))
 
     def forward(self, windows: Tensor) -> Tensor:
-        own, batch = list(self.shape.follows), windows.shape[0]
+        own = list(self.shape.follows)
+        batch = windows.shape[0]
         curves, mean, spread = standardised(past_and_level(windows)[0])
         patches = functional.pad(curves, (-self.shape.window % self.patch, 0))
         patches = patches.reshape(batch, self.shape.inputs, self.tokens, self.patch)
@@ -75,7 +77,8 @@ class Attention(Network):
         memory = self.encoder[0](tokens[:, : self.tokens])
         for distil, layer in zip(self.distil, list(self.encoder)[1:], strict=True):
             memory = layer(distil(memory.transpose(1, 2)).transpose(1, 2))
-        memory, future = self.encoded(memory), tokens[:, self.tokens - self.lead_in :]
+        memory = self.encoded(memory)
+        future = tokens[:, self.tokens - self.lead_in :]
         for layer in self.decoder:
             future = layer(future, memory)
         steps = self.head(self.decoded(future[:, self.lead_in :]))
@@ -91,7 +94,8 @@ class Layer(nn.Module):
     def __init__(self, options: Attention.Options, *, decodes: bool) -> None:
         super().__init__()
         width = options.width
-        self.own, self.across = Heads(options), Heads(options) if decodes else None
+        self.own = Heads(options)
+        self.across = Heads(options) if decodes else None
         self.feed = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
         )
@@ -110,7 +114,8 @@ class Heads(nn.Module):
 
     def __init__(self, options: Attention.Options) -> None:
         super().__init__()
-        self.heads, self.size = options.heads, options.width // options.heads
+        self.heads = options.heads
+        self.size = options.width // options.heads
         self.norm = nn.LayerNorm(options.width)
         self.query, self.key, self.value, self.out = (nn.Linear(options.width, options.width) for _ in range(4))
 

@@ -170,7 +170,8 @@ class Pattern(Network):
         self.curve, self.size = nn.Linear(shape.window, width), nn.Linear(2, width)
         self.hidden = nn.Linear(width, width)
         self.activation = nn.Sequential(nn.SiLU(), nn.Dropout(options.dropout))
-        self.head, self.straight = from_zero(width, shape.horizon), from_zero(shape.window, shape.horizon)
+        self.head = from_zero(width, shape.horizon)
+        self.straight = from_zero(shape.window, shape.horizon)
 
     def forward(self, windows: Tensor) -> Tensor:
         past, level = past_and_level(windows[:, :, list(self.shape.follows)])
@@ -192,7 +193,8 @@ class State(Network):
 
     def __init__(self, shape: Shape, options: Options) -> None:
         super().__init__(shape, options)
-        state, width = PlantState(shape, spans=12, knee=0.3), options.width
+        state = PlantState(shape, spans=12, knee=0.3)
+        width = options.width
         points = torch.logspace(0, 1, 8, base=shape.horizon).round().unique()
         self.register_buffer("smooth", _between(points, shape.horizon))
         self.stack = nn.Sequential(

@@ -27,7 +27,8 @@ class DriftRidge(Ridge):
         features, targets = tabulate(train, self._features, MOST_WINDOWS)
         _fit(self.map, features, targets, [self.penalty] if self.penalty else PENALTIES)
         linear = self.map(features)
-        self.low, self.high = linear.amin(0), linear.amax(0)
+        self.low = linear.amin(0)
+        self.high = linear.amax(0)
         _fit(self.bend, self._powers(linear), targets - linear, PENALTIES)
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -42,7 +43,9 @@ class DriftRidge(Ridge):
 
 def _fit(layer: nn.Linear, features: Tensor, targets: Tensor, penalties: Sequence[float]) -> None:
     """Set `layer` to the mean of the fits for all gains and penalties, each counting by its marginal likelihood."""
-    count, weights, evidence = len(features), [], []
+    count = len(features)
+    weights = []
+    evidence = []
     for gain in GAINS:
         x, y = _less_drift(features, gain), _less_drift(targets, gain)
         spread, axes = _principal_axes(x)

@@ -19,14 +19,17 @@ class IndicatorCnn(Network):
 
     def __init__(self, shape: Shape, options: Options) -> None:
         super().__init__(shape, options)
-        self.stack, channels, length = nn.Sequential(), shape.window, shape.inputs
+        self.stack = nn.Sequential()
+        channels = shape.window
+        length = shape.inputs
         for stage in range(3):
             wider = options.channels * 2**stage
             self.stack.extend(
                 [nn.Conv1d(channels, wider, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2, padding=length % 2)]
             )
             self.stack.append(nn.Dropout(options.dropout))
-            channels, length = wider, (length + 1) // 2
+            channels = wider
+            length = (length + 1) // 2
         self.stack.extend([nn.Flatten(), nn.Linear(channels * length, options.width), nn.ReLU()])
         self.stack.extend([nn.Dropout(options.dropout), nn.Linear(options.width, shape.outputs)])
 

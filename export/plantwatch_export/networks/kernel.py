@@ -62,7 +62,8 @@ class Kernel(Solved):
             fitted = Moments.of([(self._features(rows) @ basis, targets)])
             judged = Moments.of([(self._features(held_out[0]) @ basis, held_out[1])]) if held_out else None
             self.penalties[turn] = solve_ridge(layer, fitted, judged, penalty)
-            self.weight, self.bias = basis @ layer.weight.detach().T, layer.bias.detach()
+            self.weight = basis @ layer.weight.detach().T
+            self.bias = layer.bias.detach()
             stretch = _stretch(self._slopes(rows) @ torch.linalg.inv(whiten).T)
 
     def forward(self, windows: Tensor) -> Tensor:

@@ -17,7 +17,9 @@ class Constant(Solved):
         self.register_buffer("value", torch.zeros(shape.outputs))
 
     def solve(self, train: Pairs, validation: Pairs | None, seed: int) -> None:
-        heads, total, count = self.shape.heads, torch.zeros(self.shape.outputs, dtype=torch.float64), 0
+        heads = self.shape.heads
+        total = torch.zeros(self.shape.outputs, dtype=torch.float64)
+        count = 0
         for _, targets in train.batches(most=100_000):
             total += (one_hot(targets, heads) if heads else targets).sum(0)
             count += len(targets)

@@ -69,10 +69,13 @@ class ExtraTrees(Trees):
         return np.reshape(self.forest.predict(features), (len(features), -1))
 
     def trees(self) -> tuple[list[Tree], NDArray[np.float64]]:
-        outputs, fitted = np.arange(self.shape.outputs), [each.tree_ for each in self.forest.estimators_]
+        outputs = np.arange(self.shape.outputs)
+        fitted = [each.tree_ for each in self.forest.estimators_]
         trees = []
         for tree in fitted:
-            left, right, share = tree.children_left, tree.children_right, tree.value[..., 0] / len(fitted)
+            left = tree.children_left
+            right = tree.children_right
+            share = tree.value[..., 0] / len(fitted)
             trees.append(Tree(tree.feature, tree.threshold, left, right, left < 0, share, outputs))
         return trees, np.zeros(len(outputs))
 
@@ -122,7 +125,8 @@ class BoostedTrees(Trees):
     def trees(self) -> tuple[list[Tree], NDArray[np.float64]]:
         # scikit-learn has no public view of these trees, and its booster that has one fits 15 times more slowly.
         # So its version is pinned, and the export check would notice a change in the private fields.
-        trees, start = [], self._start()
+        trees = []
+        start = self._start()
         for booster, slots in zip(self.boosters, self._slots(), strict=True):
             start[slots] = booster._baseline_prediction.ravel()
             for stage in booster._predictors:
@@ -130,7 +134,8 @@ class BoostedTrees(Trees):
                     nodes = predictor.nodes
                     branches = (nodes[name] for name in ("feature_idx", "num_threshold", "left", "right"))
                     feature, threshold, left, right = branches
-                    leaf, value = nodes["is_leaf"] > 0, nodes["value"][:, None]
+                    leaf = nodes["is_leaf"] > 0
+                    value = nodes["value"][:, None]
                     trees.append(Tree(feature, threshold, left, right, leaf, value, np.array([slot])))
         return trees, start
 

@@ -78,7 +78,8 @@ class TICC(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         low, high = np.quantile(sample, [0.001, 0.999], axis=0)
         self._limits = 2 * low - high, 2 * high - low  # or a few wild readings would win a cluster of their own
         sample = np.clip(sample, *self._limits)
-        self._mean, self._spread = sample.mean(axis=0), np.where(high > low, sample.std(axis=0), 1)
+        self._mean = sample.mean(axis=0)
+        self._spread = np.where(high > low, sample.std(axis=0), 1)
 
         series = self.standardise(raw)
         windows = Windows(series, self.window)
@@ -102,7 +103,8 @@ class TICC(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         order = found[np.argsort(first)]
         number = np.full(clusters + 1, -1)
         number[order] = range(len(order))
-        self.labels_, self.n_clusters_ = number[labels], len(order)
+        self.labels_ = number[labels]
+        self.n_clusters_ = len(order)
         self.kmeans_labels_ = np.where(labels >= 0, kmeans, -1)
         self.means_ = np.array([fit.gaussians[k].mean for k in order])
         self.precisions_ = np.array([fit.gaussians[k].blocks for k in order])

@@ -25,7 +25,8 @@ class _Cluster:
 
     def update(self, members: NDArray[np.int8], exact: bool) -> bool:
         """Refit to these members, unless it would change next to nothing. Say whether it was refitted."""
-        change, count = members - self._members, int(np.count_nonzero(members))
+        change = members - self._members
+        count = int(np.count_nonzero(members))
         if not count or (exact == self._exact and np.count_nonzero(change) <= _SETTLED * count):
             return False
         total, products = self._windows.moments(change)

@@ -38,7 +38,8 @@ def _snap_to_steps(labels: Labels, series: Floats, window: int) -> None:
     borders = [0, *np.flatnonzero(np.diff(labels)) + 1, len(labels)]
     for index in range(1, len(borders) - 1):
         border = borders[index]
-        start, end = max(borders[index - 1], border - window), min(borders[index + 1], border + window)
+        start = max(borders[index - 1], border - window)
+        end = min(borders[index + 1], border + window)
         centred = series[start:end] - series[start:end].mean(axis=0)
         before = np.arange(1, end - start)
         explained = np.square(centred.cumsum(axis=0)[:-1]).sum(axis=1) * (1 / before + 1 / before[::-1])

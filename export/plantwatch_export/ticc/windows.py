@@ -52,14 +52,17 @@ class Windows:
 
         Pieces without weight cost nothing, so a cluster's sums are cheap to update as windows join (1) and leave (-1).
         """
-        window, length = self.window, len(self._rows)
+        window = self.window
+        length = len(self._rows)
         by_piece = np.pad(weights, (0, -self.count % self._hop)).reshape(-1, self._hop).T
         first = np.zeros((len(self._spectra), self.signals, 1), complex)
         second = np.zeros((len(self._spectra), self.signals, self.signals), complex)
         busy = np.flatnonzero(by_piece.any(axis=0))
         for batch in self._batches(len(busy)):
             pieces = busy[batch]
-            rows, spectra, weight = self._rows[:, pieces], self._spectra[:, pieces], by_piece[:, pieces, None]
+            rows = self._rows[:, pieces]
+            spectra = self._spectra[:, pieces]
+            weight = by_piece[:, pieces, None]
             # Two rows share the windows that begin by the earlier one, less those that end before the later one.
             begun = np.cumsum(np.pad(weight, ((window, window - 1), (0, 0), (0, 0))), axis=0, dtype=float)
             first += spectra.swapaxes(1, 2) @ self._transform(weight.astype(float)).conj()
@@ -73,7 +76,8 @@ class Windows:
         A window's quadratic form is the last one's, plus the entering row's terms, minus the leaving row's. Each set
         of terms is a convolution with the blocks.
         """
-        window, length = self.window, len(self._rows)
+        window = self.window
+        length = len(self._rows)
         own = cluster.blocks[0].diagonal()
         between = cluster.blocks.copy()
         between[0] = (between[0] - np.diag(own)) / 2

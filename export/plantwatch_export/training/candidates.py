@@ -46,7 +46,8 @@ def wanted_networks(learner: Learner[Any]) -> tuple[str, ...]:
 
 def list_candidates(learner: Learner[Any]) -> list[Candidate]:
     """The grid of each wanted network, and the baselines. It needs no data, so a slip in a name is found at once."""
-    recipe, wanted = learner.recipe, wanted_networks(learner)
+    recipe = learner.recipe
+    wanted = wanted_networks(learner)
     known = list(dict.fromkeys(learner.networks + learner.baselines + learner.named_only))
     if not wanted:
         raise UserError('network: name at least one, or write "auto"')
@@ -84,7 +85,10 @@ def fit_candidate(
     progress: Progress | None = None,
 ) -> Entry:
     """Fit on the first (train, validation) pair. Any further pairs are folds, and then theirs is the score."""
-    models, curves, scores, seconds = [], [], [], []
+    models = []
+    curves = []
+    scores = []
+    seconds = []
     for index, (train, validation) in enumerate(pairs):
 
         def report(share: float, note: str, index: int = index) -> None:
@@ -109,7 +113,8 @@ def refit(learner: Learner[Any], entry: Entry, examples: Examples, device: str) 
     """The entry's model fitted afresh on `examples`, with the settings and epochs that validation chose."""
     if entry.combine:
         return entry.combine([refit(learner, each, examples, device) for each in entry.made_of])
-    network, examples = entry.model.network, replace(examples, window=entry.window)
+    network = entry.model.network
+    examples = replace(examples, window=entry.window)
     with _SEEDED:
         model = _build(learner, entry.network, network.options, examples)
         if isinstance(network, Solved):

@@ -34,16 +34,20 @@ def descend(
     step's. The learning rate halves whenever a third of the patience passes without a gain.
     """
     recipe, options = learner.recipe, model.network.options
-    rate, epochs = options.learning_rate or recipe.learning_rate, len(repeat) or options.epochs or recipe.epochs
+    rate = options.learning_rate or recipe.learning_rate
+    epochs = len(repeat) or options.epochs or recipe.epochs
     optimiser = torch.optim.AdamW(model.parameters(), rate, recipe.betas, weight_decay=recipe.weight_decay, fused=True)
-    random, mean = np.random.default_rng(recipe.seed), copy.deepcopy(model).eval()
+    random = np.random.default_rng(recipe.seed)
+    mean = copy.deepcopy(model).eval()
     size = min(len(train), options.windows_per_epoch or recipe.windows_per_epoch)
     batch_size = options.batch_size or recipe.batch_size
     weights, mean_weights = list(model.parameters()), list(mean.parameters())
     pull = min(1.0, 2 / math.ceil(size / batch_size))
     checked = validation and validation.thin(max(size // 2, FEWEST_CHECKED))
     curve: list[Epoch] = []
-    best, kept, waited = math.inf, mean.state_dict(), 0
+    best = math.inf
+    kept = mean.state_dict()
+    waited = 0
     model.train()
     for epoch in range(epochs):
         optimiser.param_groups[0]["lr"] = rate = repeat[epoch].learning_rate if repeat else rate
@@ -68,7 +72,8 @@ def descend(
             continue
         waited = 0 if score + GAIN * abs(score) < best else waited + 1
         if score < best:
-            best, kept = score, copy.deepcopy(mean.state_dict())
+            best = score
+            kept = copy.deepcopy(mean.state_dict())
         if waited >= recipe.patience or not math.isfinite(score):
             break
         if waited and waited % math.ceil(recipe.patience / 3) == 0:

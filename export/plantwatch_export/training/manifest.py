@@ -10,7 +10,8 @@ from plantwatch_export.training.prepare import covered
 
 def describe(recipe: Recipe, data: Dataset, fitted_on: Examples, network: str) -> Manifest:
     """The manifest, but for the task's details and the scores. Ranges are of the rows that the model was fitted on."""
-    targets, period = fitted_on.targets, int(recipe.period)
+    targets = fitted_on.targets
+    period = int(recipe.period)
     return Manifest(
         task=recipe.task,
         inputs=tuple(describe_inputs(data, fitted_on.inputs, fitted_on.rows, covered(fitted_on), period)),

@@ -61,7 +61,8 @@ def train(
     `history` replaces the recipe's: a DataFrame, or a dict of them by run. Further DataFrames replace the files of the
     recipe keys that they are named after, such as `lab`.
     """
-    compute, path = Compute(device=device, jobs=jobs, dask=dask), out and bundle_path(out)
+    compute = Compute(device=device, jobs=jobs, dask=dask)
+    path = out and bundle_path(out)
     notices: list[str] = []
     if from_bundle := is_bundle(recipe):
         loaded = recipe_of(Path(str(recipe)), changes, notices)

@@ -41,7 +41,8 @@ class Prepared:
     def possible(self, window: int) -> Mask:
         """`[ticks]`: the window would not be bad live, its targets are known, and neither touches what is left out."""
         if window not in self._possible:
-            horizon, unknown = self.targets.horizon, np.isnan(self.targets.values).any(1)
+            horizon = self.targets.horizon
+            unknown = np.isnan(self.targets.values).any(1)
             self._possible[window] = (
                 self.data.usable(window, self.selection.kept)
                 & ~any_within(self.part == Part.NONE, 1 - window, horizon)
@@ -54,7 +55,8 @@ class Prepared:
 
     def pairs(self, window: int) -> list[tuple[Examples, Examples]]:
         """(train, validation) of the split, then of each fold. Every window length is scored on the same ticks."""
-        longest, pairs = max(self.learner.recipe.windows), []
+        longest = max(self.learner.recipe.windows)
+        pairs = []
         for index, (fit, held) in enumerate([(self.cut == Part.TRAIN, self.cut == Part.VALIDATION), *self.folds]):
             places = [f"fold {index}"] * 2 if index else ["the train part", "the validation part"]
             train = self._some(self.learner.training_examples(self.examples(fit, window)), places[0])
@@ -77,7 +79,8 @@ class Prepared:
 
 def prepare(learner: Learner[Any], data: Dataset) -> Prepared:
     recipe = learner.recipe
-    shortest, out = min(recipe.windows), left_out(recipe, data)
+    shortest = min(recipe.windows)
+    out = left_out(recipe, data)
     usable = data.usable(shortest, data.inputs)
     if not usable.any():
         raise UserError(why_unusable(data, shortest, recipe.period))

@@ -124,7 +124,9 @@ class Previous:
 
     def retell(self, judgement: Judgement, bundle: Bundle) -> Judgement:
         """With the alarms, and with what the new `bundle` no longer gives."""
-        name, warnings, sections = self._model.name, [], []
+        name = self._model.name
+        warnings = []
+        sections = []
         if self._alarms:
             times = counted(len(self._alarms), "time")
             warnings.append(f"The previous model, {name}, alarms {times} on this history: {self._longest()}. ")
@@ -192,6 +194,8 @@ def _alarm_spans(firing: Flags, deviation: Floats, window: int) -> list[tuple[in
         first, last = max(rose - window, 0), min(fell + window, len(firing) - 1)
         while spans and first <= spans[-1][3]:
             before = spans.pop()
-            start, first, last = before[0], min(before[2], first), max(before[3], last)
+            start = before[0]
+            first = min(before[2], first)
+            last = max(before[3], last)
         spans.append((start, end, first, last))
     return spans

@@ -48,7 +48,9 @@ def importance(features: Array, targets: Array, seed: int) -> Array:
     """`[inputs]`: how much a random forest's error grows, as a share of the variance, when an input is shuffled."""
     from sklearn.ensemble import RandomForestRegressor
 
-    count, random, targets = len(features), np.random.default_rng(seed), _standard(targets)
+    count = len(features)
+    random = np.random.default_rng(seed)
+    targets = _standard(targets)
     held = np.arange(count) * 30 // count % 3 == 1  # in blocks, since neighbouring windows are nearly alike
     if not held.any():
         return np.zeros(features.shape[2])

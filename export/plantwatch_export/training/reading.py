@@ -88,7 +88,8 @@ def _align(
     by_hand = [name for name, signal in recipe.signals.items() if signal.source == LAB]
     by_hand += [name for name in names if name not in by_hand and recorded_in(recipe, runs, name)]
     labs = read_lab(recipe, frames, runs, [name for name in by_hand if name not in learner.target_columns()], said)
-    tasks, aligned = Tasks(), []
+    tasks = Tasks()
+    aligned = []
     for name, run in runs.items():
         with at(f'run "{name}"') if len(runs) > 1 else nullcontext():
             aligned.append(align(run, recipe.period, names, feeds, asset=name, labs=labs[name], tasks=tasks))

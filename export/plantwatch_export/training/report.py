@@ -27,7 +27,9 @@ def render(trained: Learnt, title: str) -> str:
 
 
 def page(trained: Exported, title: str, figures: Mapping[str, str], parts: Sequence[Section]) -> str:
-    manifest, verdict, judgement = trained.bundle.manifest, trained.verdict, trained.judgement
+    manifest = trained.bundle.manifest
+    verdict = trained.verdict
+    judgement = trained.judgement
     return Page(
         title=title,
         facts=[

@@ -41,7 +41,8 @@ def availability(trained: Learnt) -> tuple[Section, float]:
     """The section, and the share of the ticks at which the monitor applies that would be good."""
     contest = trained.contest
     counts = contest.data.qualities(contest.winner.window, contest.manifest.inputs)
-    total, shares = counts.total(), Counter[str]()
+    total = counts.total()
+    shares = Counter[str]()
     for (reason, _), count in counts.items():
         shares["idle" if reason.text == "not_applicable" else reason.quality] += count
     applies = max(total - shares["idle"], 1)
@@ -61,7 +62,8 @@ def availability(trained: Learnt) -> tuple[Section, float]:
 
 
 def inputs(trained: Learnt) -> Section:
-    selection, described = trained.selection, {each.name: each for each in trained.bundle.manifest.inputs}
+    selection = trained.selection
+    described = {each.name: each for each in trained.bundle.manifest.inputs}
     rows: list[list[str | float | None]] = []
     for name in dict.fromkeys([*selection.ranked, *selection.kept, *selection.dropped]):
         each = described.get(name)
@@ -101,13 +103,17 @@ def split(trained: Learnt) -> Section:
 
 def _timeline(contest: Contest) -> Plot:
     def draw(figure: Figure) -> None:
-        data, targets, axes = contest.data, contest.train.targets, figure.subplots()
+        data = contest.data
+        targets = contest.train.targets
+        axes = figure.subplots()
         known = np.flatnonzero(~np.isnan(targets.values[:, 0]))
         shown = known[:: len(known) // 4000 + 1]
         for part, colour in PART_COLOURS.items():
-            ticks, label = shown[contest.part[shown] == part], part.name.lower() if part else "left out"
+            ticks = shown[contest.part[shown] == part]
+            label = part.name.lower() if part else "left out"
             if len(ticks):
-                x, y = data.time[ticks].astype("datetime64[ns]"), targets.values[ticks, 0]
+                x = data.time[ticks].astype("datetime64[ns]")
+                y = targets.values[ticks, 0]
                 axes.plot(x, y, ".", ms=3, mew=0, color=colour, label=label, rasterized=True)
         unit = None if targets.classes else data.unit(targets.names[0])
         axes.set(xlabel="time (UTC)", ylabel=heading(targets.names[0], unit))
@@ -134,7 +140,8 @@ def fitting(trained: Learnt) -> Section:
         def draw(figure: Figure) -> None:
             axes = figure.subplots()
             for entry in curves:
-                scores, best = [epoch.score for epoch in entry.curve], [len(up_to_best(entry.curve)) - 1]
+                scores = [epoch.score for epoch in entry.curve]
+                best = [len(up_to_best(entry.curve)) - 1]
                 axes.plot(range(1, len(scores) + 1), scores, "-o", ms=5, markevery=best, label=entry.network)
             axes.axhline(contest.baseline.score, color="#7f8b96", ls="--", lw=1, label=contest.baseline.network)
             axes.set(

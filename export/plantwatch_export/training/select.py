@@ -34,7 +34,8 @@ def select_inputs(recipe: Recipe, train: Examples, constant: set[str]) -> Select
     sample = train.thin(MOST_WINDOWS)
     if select.redundancy:
         newest = sample.rows[sample.ticks]
-        pearson, kept = correlation(newest, newest), [names.index(name) for name in needed]
+        pearson = correlation(newest, newest)
+        kept = [names.index(name) for name in needed]
         for index, name in enumerate(names):
             if index in kept or name in dropped:
                 continue

@@ -67,9 +67,13 @@ def _loose_intervals(coverage: Mapping[str, Coverage]) -> Iterator[Trouble]:
 
 
 def _against_baselines(learner: Learner[Any], contest: Contest, published: Mapping[str, float]) -> Verdict:
-    winner, baseline, test = contest.winner, contest.baseline, contest.test.thin(MOST_SCORED)
+    winner = contest.winner
+    baseline = contest.baseline
+    test = contest.test.thin(MOST_SCORED)
     name, rival = winner.network, baseline.network
-    measures, scores, errors = {}, dict(published), dict(published)
+    measures = {}
+    scores = dict(published)
+    errors = dict(published)
     for entry in contest.finalists:
         measures[entry.network] = learner.measure(entry.model, contest.at_window(test, entry))
         if published:

@@ -11,7 +11,9 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from plantwatch.values.errors import UserError
 
-WINDOWS, RESULT, LABEL = "plantwatch.windows", "plantwatch.result", "plantwatch.label"
+WINDOWS = "plantwatch.windows"
+RESULT = "plantwatch.result"
+LABEL = "plantwatch.label"
 FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16
 INTEGERS = TensorProto.INT64, TensorProto.INT32, TensorProto.INT16, TensorProto.INT8, TensorProto.UINT8
 ML = "ai.onnx.ml"  # the operators of classical machine learning

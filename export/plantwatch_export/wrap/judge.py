@@ -121,7 +121,8 @@ def _forecasts(judged: Judged, target: str | None) -> None:
     manifest, data = judged.wrapped.manifest, judged.past.data
     if target:
         raise UserError("is a forecast, so leave --target out; the columns must have the outputs' names")
-    horizon, margins = manifest.details["horizon"], []
+    horizon = manifest.details["horizon"]
+    margins = []
     for place, name in enumerate(manifest.outputs):
         if not judged.past.first.find(name):
             continue
@@ -138,7 +139,8 @@ def _forecasts(judged: Judged, target: str | None) -> None:
         margins.append([_half_width(step) for step in errors.T])
     # Live, an interval follows the errors, so each output must be measured.
     if len(margins) == len(manifest.outputs) and set(manifest.outputs) <= set(judged.past.names):
-        judged.margins, judged.details = np.array(margins), {"coverage": COVERAGE}
+        judged.margins = np.array(margins)
+        judged.details = {"coverage": COVERAGE}
         judged.findings.append(f"Its curves have {COVERAGE:.0%} intervals.")
 
 
@@ -149,7 +151,8 @@ def _with_margins(serialised: bytes, margins: Floats) -> bytes:
 
 
 def _labels(judged: Judged, target: str | None) -> None:
-    labels, tags = [fold(each) for each in judged.wrapped.manifest.labels], judged.past.first.tags
+    labels = [fold(each) for each in judged.wrapped.manifest.labels]
+    tags = judged.past.first.tags
     named = [name for name, tag in tags.items() if len(set(map(fold, tag.labels)) & set(labels)) > 1]
     if (column := target or next(iter(named), "label" if judged.past.first.find("label") else None)) is None:
         return

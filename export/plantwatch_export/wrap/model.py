@@ -71,7 +71,8 @@ def _flat(graph: Graph, name: str) -> str:
 
 
 def _regressor(graph: Graph, manifest: Manifest, attempt: Try) -> tuple[Trial, Manifest]:
-    own, count = _numbers(graph), len(manifest.outputs)
+    own = _numbers(graph)
+    count = len(manifest.outputs)
     # Some exporters give several outputs as one column, so the rows are counted from the windows.
     rows = graph.add("Gather", graph.add("Shape", graph.proto.input[0].name), graph.constant([0], np.int64))
     shape = graph.add("Concat", rows, graph.constant([-1], np.int64), axis=0)

@@ -12,7 +12,8 @@ from plantwatch.values.errors import UserError
 from plantwatch_export.wrap.graph import Graph, attributes_of, run_one_by_one
 
 Windows = NDArray[np.float32]  # [n, window, inputs]
-_MOST_PROBES, _MOST_VALUES = 300, 2**20
+_MOST_PROBES = 300
+_MOST_VALUES = 2**20
 
 
 def make_probes(graph: Graph, window: int, inputs: int) -> Windows:

@@ -44,7 +44,9 @@ class Scores:
 
     def by_label(self, kind: ScoreKind, count: int) -> str:
         """Add the nodes that give `[batch, count]`, highest for the most likely label."""
-        graph, scores, width = self.graph, self.name, self.found.shape[1]
+        graph = self.graph
+        scores = self.name
+        width = self.found.shape[1]
         if self._made_by("SVMClassifier") and kind == "margins":
             if count == width == 2:
                 return graph.add("Neg", scores)  # the exporter keeps libsvm's sign, which is the other way round

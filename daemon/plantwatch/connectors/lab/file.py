@@ -66,7 +66,9 @@ def read_lab_file(
 
 
 def _read_rows(layout: Layout, spelling: Spelling, delay: int | None) -> tuple[list[LabResult], list[str]]:
-    table, results, problems = layout.table, [], []
+    table = layout.table
+    results = []
+    problems = []
     values: dict[tuple[str, str, str, str | None], float] = {}  # a lab writes the same few numbers again and again
 
     def value_of(binding: Binding, text: str, unit: str | None) -> float | None:

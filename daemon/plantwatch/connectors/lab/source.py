@@ -78,7 +78,8 @@ class LabSettings(BrokerSourceSettings, frozen=True, kw_only=True):
         self, bindings: Sequence[Binding], path: Path | None, timezone: tzinfo | None, lab_delay: int | None
     ) -> LabFile:
         """For replay: the results in `path`, or else in the source's own file."""
-        zone, delay = self.timezone or timezone, self.lab_delay if lab_delay is None else lab_delay
+        zone = self.timezone or timezone
+        delay = self.lab_delay if lab_delay is None else lab_delay
         parts = [
             read_lab_file(file, wanted, timezone=zone, day_first=self.day_first, lab_delay=delay)
             for file, wanted in self.files(bindings, path).items()
@@ -156,7 +157,8 @@ class LabSource(Handler):
                     self._inbox.count("malformed")
                 self._said = {*problems, *(notice for file in self._files for notice in file.notices)}
                 if problems and (self._inbox.up or not self._connection):
-                    self._inbox.up, self._inbox.detail = False, problems[0]
+                    self._inbox.up = False
+                    self._inbox.detail = problems[0]
                 elif not problems and (not self._connection or self._connection.up):
                     self._inbox.set_up()
                 with suppress(TimeoutError):
@@ -172,7 +174,8 @@ class LabSource(Handler):
             found = records(bytes(message.payload))
         except UserError as error:
             raise Malformed(error) from None
-        now, again = self._now(), message.retain or message.dup
+        now = self._now()
+        again = message.retain or message.dup
         for each in (each for record in found for each in read_record(record, bindings, self._spelling, now)):
             if isinstance(each, UserError):
                 self._inbox.count("malformed", f"{message.topic[:200]!r}: {each}")

@@ -49,7 +49,8 @@ class Cutter:
     """Cuts excerpts out of a batch's ring before they are overwritten."""
 
     def __init__(self, recent: Recent) -> None:
-        self.recent, self._period = recent, int(recent.batch.period)
+        self.recent = recent
+        self._period = int(recent.batch.period)
         self._piece_ticks = len(recent.times) // 3  # the most that may be put in the ring between two cuts
         self.followed: list[_Followed] = []
 
@@ -66,9 +67,11 @@ class Cutter:
 
     def cut(self, *, everything: bool = False) -> Iterator[Excerpt]:
         """What is due. All up to an event's start is due at once, so that a crash cannot lose it."""
-        newest, stride = self.recent.newest, min(STRIDE, self._piece_ticks) * self._period
+        newest = self.recent.newest
+        stride = min(STRIDE, self._piece_ticks) * self._period
         for each in self.followed:
-            start, end = each.event.start, self._end(each)
+            start = each.event.start
+            end = self._end(each)
             due = everything or each.taken < start or newest >= min(each.taken + stride, end)
             if due and newest >= start and newest > each.taken:
                 yield self._piece(each, end)
@@ -85,7 +88,8 @@ class Cutter:
     def _piece(self, followed: _Followed, end: int) -> Excerpt:
         trend = self.recent.trend(followed.asset).between(followed.taken + 1, end)
         limits = limits_of(self.recent.batch.task_of(followed.asset))
-        times, numbers = trend.first.astype("<i8").tobytes(), trend.low.astype("<f4").tobytes()
+        times = trend.first.astype("<i8").tobytes()
+        numbers = trend.low.astype("<f4").tobytes()
         return Excerpt(followed.event.id, self._period, trend.columns, limits, times, numbers)
 
 

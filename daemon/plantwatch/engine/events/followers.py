@@ -71,13 +71,15 @@ class AlertFollower(Follower):
                 self._book.end(key, results.times.item(tick))
             elif key not in self._book.lasting:  # the same alert may be written twice
                 self._book.begin(self._event(key, results, firing, tick, row), self._batch.period)
-        self._open, self._seen = states[-1].copy(), firing
+        self._open = states[-1].copy()
+        self._seen = firing
 
     def _key(self, firing: Firing, row: int) -> Key:
         return alert_key(firing.alerts[row], self._batch.assets[firing.assets.item(row)], self._batch.name)
 
     def _event(self, key: Key, results: Results, firing: Firing, tick: int, row: int) -> Event:
-        alert, asset = firing.alerts[row], firing.assets.item(row)
+        alert = firing.alerts[row]
+        asset = firing.assets.item(row)
         seen = bool(results.values) and results.verdicts[tick, asset] < BAD  # else it fired before a restart
         return Event(
             **key._asdict(),
@@ -129,7 +131,9 @@ class LabelFollower(Follower):
             self._change(results, tick, asset, names[shown.item(tick, asset)], names[shown.item(tick + 1, asset)])
 
     def _change(self, results: Results, tick: int, asset: int, before: str, after: str) -> None:
-        batch, output, time = self._batch, self._field.name, results.times.item(tick)
+        batch = self._batch
+        output = self._field.name
+        time = results.times.item(tick)
         self._book.end(label_key(batch.assets[asset], batch.name, output, before), time)
         event = Event(
             **label_key(batch.assets[asset], batch.name, output, after)._asdict(),
@@ -149,7 +153,8 @@ def label_key(asset: str, monitor: str, output: str, label: str) -> Key:
 
 def label_fields(batch: Batch) -> list[Field]:
     """The labels that say how the machine is, as against those that name a signal or qualify the main `label`."""
-    inputs, names = {each.name for each in batch.common.inputs}, {field.name for field in batch.fields}
+    inputs = {each.name for each in batch.common.inputs}
+    names = {field.name for field in batch.fields}
     found = [field for field in batch.fields if field.labels and field.metric and not set(field.labels) <= inputs]
     if "label" in names:
         return [field for field in found if field.name == "label" or f"{field.name}_confidence" in names]

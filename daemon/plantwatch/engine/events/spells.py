@@ -49,7 +49,8 @@ class SpellFollower(Follower):
         self._calm = not self._blind.any()
 
     def _begin(self, results: Results, tick: int, assets: Indexes) -> None:
-        batch, time = self._batch, results.times.item(tick)
+        batch = self._batch
+        time = results.times.item(tick)
         if not len(assets):
             return
         self._began[assets] = time
@@ -69,7 +70,8 @@ class SpellFollower(Follower):
             self._book.begin(_spell(self._key(asset), results, tick, results.verdicts[tick, asset]), self._batch.period)
 
     def _end(self, results: Results, tick: int, assets: Indexes) -> None:
-        time, crowded = results.times.item(tick), self._crowded[assets]
+        time = results.times.item(tick)
+        crowded = self._crowded[assets]
         for asset in assets[~crowded].tolist():
             self._book.end(self._key(asset), time)
         self._crowded[assets] = False

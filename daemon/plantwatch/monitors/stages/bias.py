@@ -55,7 +55,8 @@ class Correction(msgspec.Struct, frozen=True, kw_only=True):
 
     def unforeseen(self, times: NDArray[Any], points: Floats, errors: Floats) -> Floats:
         """For pairs in order of time: what is left of each error after the bias from those before it."""
-        factor, bounded = self.factor(times, points), errors.clip(-self.limit, self.limit)
+        factor = self.factor(times, points)
+        bounded = errors.clip(-self.limit, self.limit)
         expected = bounded - np.linalg.solve(factor, bounded) * factor.diagonal()
         return np.asarray(errors - expected.clip(-self.limit, self.limit))
 

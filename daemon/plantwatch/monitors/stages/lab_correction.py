@@ -113,7 +113,8 @@ class LabCorrection(Stage):
         return state["typical"] / in_training, np.zeros(len(spread), np.intp)
 
     def run(self, block: Block, state: State) -> Outcome:
-        raw, ticks = block.values[self._output], block.times // self._period
+        raw = block.values[self._output]
+        ticks = block.times // self._period
         points = self._points(block.windows[:, :, -1])
         estimates = {"raw": raw, "corrected": np.empty(raw.shape), "point": points}  # [ticks, assets]
         arrivals = defaultdict(list)  # by tick of the block
@@ -185,7 +186,8 @@ class LabCorrection(Stage):
         assets, rows = assets[estimated], rows[estimated]
         sampled = state["row_time"][assets, rows] // self._period
         windows = self._handover.inputs.find(block, state, assets, sampled, block.times.item(0) // self._period, tick)
-        whole, again = are_whole(windows), state["row_raw"][assets, rows] == AGAIN
+        whole = are_whole(windows)
+        again = state["row_raw"][assets, rows] == AGAIN
         state["row_raw"][assets[again], rows[again]] = np.nan
         if (again := again & whole).any():
             where = assets[again], rows[again]

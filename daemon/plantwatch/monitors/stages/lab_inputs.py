@@ -62,7 +62,8 @@ class LabInputs:
         state["past_rows"][..., mine] = resized_ring(stored["past_rows"], stored["last_tick"], self._steps)[..., theirs]
 
         newest = np.argsort(-stored["sample_tick"], axis=1, kind="stable")[:, : self._kept]
-        places, count = (np.arange(assets)[:, None], newest), newest.shape[1]
+        places = (np.arange(assets)[:, None], newest)
+        count = newest.shape[1]
         rows = min(self._window, stored["sample_window"].shape[2])
         state["sample_tick"][:, :count] = stored["sample_tick"][places]
         state["sample_window"][:, :count, -rows:, mine] = stored["sample_window"][places][:, :, -rows:, theirs]

@@ -58,7 +58,8 @@ class Models:
         numbers = self._index.take(assets)
         if len(self._models) > 1:
             order = np.argsort(numbers, kind="stable")
-            numbers, where = numbers.take(order), tuple(axis.take(order) for axis in where)
+            numbers = numbers.take(order)
+            where = tuple(axis.take(order) for axis in where)
         for start in range(0, len(numbers), self._chunk):
             some = slice(start, start + self._chunk)
             chosen = tuple(axis[some] for axis in where)

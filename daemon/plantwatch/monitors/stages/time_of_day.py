@@ -22,7 +22,8 @@ class TimeOfDay(Stage):
 
     def __init__(self, period: int, factors: Floats) -> None:
         """`factors` is `[assets, outputs, 24]`."""
-        self._period, self._factors = period, factors.astype(np.float32)
+        self._period = period
+        self._factors = factors.astype(np.float32)
 
     def run(self, block: Block, state: State) -> Outcome:
         margin = block.notes["margin"]

@@ -25,13 +25,15 @@ class Tracker(Stage):
     ) -> None:
         """`columns` are the inputs that measure the outputs. `coverage` is `[assets]`."""
         self.meaning = meaning
-        self._period, self._columns = period, list(columns)
+        self._period = period
+        self._columns = list(columns)
         self._leads = np.unique(np.ceil([1, horizon / 4, horizon / 2]).astype(int))  # the steps that are checked
         self._misses = (1 - coverage).astype(np.float32)[:, None, None]
         self._rate = 0.15 / horizon ** (1 / 3)  # late news calls for gentler steps
 
     def initial_state(self, assets: int) -> State:
-        slots, outputs = (assets, int(self._leads[-1])), len(self._columns)
+        slots = (assets, int(self._leads[-1]))
+        outputs = len(self._columns)
         return {
             "widening": np.zeros((assets, outputs)),  # a logarithm
             "issued_at": np.full(slots, NONE),  # tick numbers
@@ -47,7 +49,8 @@ class Tracker(Stage):
         widening, issued_at, issued = state["widening"], state["issued_at"], state["issued"]
         forecast, margin = block.notes["forecast"], block.notes["margin"]
         now = block.windows[:, :, -1, self._columns]  # [ticks, assets, outputs]
-        leads, slots = self._leads, issued.shape[1]
+        leads = self._leads
+        slots = issued.shape[1]
         # [ticks, assets, leads, 2, outputs]
         checked = np.stack([forecast[..., leads - 1], margin[..., leads - 1]], 2).transpose(0, 1, 4, 2, 3)
         usable = np.asarray(np.isfinite(checked).all((2, 3, 4)))

@@ -94,7 +94,8 @@ class Classify(ModelTask):
 
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
-        task, models = batch.common, models_of(batch)
+        task = batch.common
+        models = models_of(batch)
         sizes = {names.probabilities: len(head.labels) for names, head in zip(task.names, task.heads, strict=True)}
         probabilities = Probabilities(sizes, batch.each(lambda task: task.logits, bool))
 

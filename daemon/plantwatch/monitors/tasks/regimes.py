@@ -71,7 +71,8 @@ class Regimes(classify.Classify, MachineTask):
     @classmethod
     def stages(cls, batch: Batch[Self]) -> list[Stage]:
         common = batch.common
-        span, meaning = common.method.span, repr((common.regimes, common.meaning_of_baselines))
+        span = common.method.span
+        meaning = repr((common.regimes, common.meaning_of_baselines))
         settling = Settling(common.period, span, meaning)
         models = models_of(batch)
         graphs = Graphs(common.window, settling.lessons, lambda windows, assets: models.run_windows(windows, assets)[0])

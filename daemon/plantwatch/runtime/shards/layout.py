@@ -58,7 +58,8 @@ def describe(shards: int) -> str:
 
 def check_layout(setup: Setup) -> None:
     """Refuse state that is dealt for another number of shards, in this instance's folder or beside it."""
-    own, shards = setup.state_dir, setup.shard.count if setup.shard else 0
+    own = setup.state_dir
+    shards = setup.shard.count if setup.shard else 0
     root = own.parent if setup.shard else own
     command = f"stop every instance, and run: plantwatch reshard {shlex.quote(str(setup.path))} --shards {shards}"
     for folder in dict.fromkeys([own, root, *shard_folders(root).values()]):

@@ -106,7 +106,8 @@ async def _until(
     run: Coroutine[Any, Any, None], link: Link, patience: int, done: Callable[[], bool] = lambda: True
 ) -> None:
     """Keep a link until it is up and `done`. It may be down for `patience` nanoseconds."""
-    task, last_up = asyncio.create_task(run), monotonic()
+    task = asyncio.create_task(run)
+    last_up = monotonic()
     try:
         while not (link.up and done()):
             last_up = monotonic() if link.up else last_up

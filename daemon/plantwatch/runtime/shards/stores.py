@@ -76,7 +76,8 @@ def _opened(
     folders: Sequence[Folder], name: str, schema: str, version: int
 ) -> Iterator[tuple[dict[int, sqlite3.Connection], Databases]]:
     """The old files by their folder's place, and the new ones. Closing an old one folds in its write-ahead log."""
-    old, new = {}, []
+    old = {}
+    new = []
     try:
         with ExitStack() as stack:
             for place, folder in enumerate(folders):

@@ -19,7 +19,8 @@ def deal_windows(old: Mapping[Path, Setup], new: Mapping[Path, Setup]) -> None:
         return
     tables = [table for engine, _ in found for table in engine.snapshot()]
     # Every instance goes on from the last to stop, and as after a crash if any crashed, so no tick is sent twice.
-    now, clean = max(engine.now for engine, _ in found), all(clean for _, clean in found)
+    now = max(engine.now for engine, _ in found)
+    clean = all(clean for _, clean in found)
     for path, setup in new.items():
         plan = setup.plan()
         with at(path), write_atomically(path / "journal" / "1.log") as file:

@@ -29,10 +29,12 @@ class Past:
 
     def __init__(self, state_dir: Path, clock: Clock, announce: Callable[[Sequence[Event]], None]) -> None:
         self._announce = announce
-        self.trends, self._store = Trends(state_dir / "past"), EventStore(state_dir / "past")
+        self.trends = Trends(state_dir / "past")
+        self._store = EventStore(state_dir / "past")
         lasting, self._models = self._store.load()
         self._clock = clock
-        self.book, self._news = Book(lasting), News(lasting)
+        self.book = Book(lasting)
+        self._news = News(lasting)
         self._finder = Finder(self.book)
         self._links = LinkFollower(self.book)
         self._cutters: dict[Batch, Cutter] = {}
@@ -70,7 +72,8 @@ class Past:
             return
         self._finder.add(results)
         changes = self.book.take_changes()
-        cutter, excerpts = self._cutters[results.batch], list[Excerpt]()
+        cutter = self._cutters[results.batch]
+        excerpts = list[Excerpt]()
         if changes:
             self._follow(cutter, changes, results.times.item(0))
         for times, numbers in cutter.pieces(results):

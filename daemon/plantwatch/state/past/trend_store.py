@@ -58,7 +58,8 @@ class Bucket(NamedTuple):
 
 
 def groups_of(batch: Batch) -> list[Group]:
-    columns, assets = msgspec.msgpack.encode(columns_of(batch)), batch.assets
+    columns = msgspec.msgpack.encode(columns_of(batch))
+    assets = batch.assets
     return [make_group(batch.name, assets[start : start + GROUP], columns) for start in range(0, len(assets), GROUP)]
 
 

@@ -67,11 +67,13 @@ class Trends:
 
     def save(self, now: int, *, everything: bool = False) -> None:
         """Write the buckets whose time is over. If the disk is still busy with the last, these are lost and counted."""
-        width, widths = self._widths[0], self._widths
+        width = self._widths[0]
+        widths = self._widths
         for batch, bucket in list(self._filling.items()):
             if everything or bucket.first // width < (now - batch.lateness) // width:
                 self._full.append((batch, self._filling.pop(batch)))
-        buckets, self._full = [bucket for _, bucket in self._full], []
+        buckets = [bucket for _, bucket in self._full]
+        self._full = []
         if not buckets:
             return
         if self._saving and not self._saving.done() and not everything:
@@ -81,7 +83,8 @@ class Trends:
 
     async def read(self, batch: Batch, asset: int, start: int, end: int) -> Trend:
         """In buckets, as fine as they are kept."""
-        columns, parts = columns_of(batch), []
+        columns = columns_of(batch)
+        parts = []
         for owner, bucket in [*self._full, *self._filling.items()]:
             if owner is batch:
                 low, high = bucket.low[None, :, asset].copy(), bucket.high[None, :, asset].copy()
@@ -96,7 +99,8 @@ class Trends:
             recent.fill([each for each in known.get(batch.name, ()) if not assets.isdisjoint(each.assets)])
 
     def _add_to_bucket(self, batch: Batch, first: int, last: int, low: Numbers, high: Numbers) -> None:
-        bucket, width = self._filling.get(batch), self._widths[0]
+        bucket = self._filling.get(batch)
+        width = self._widths[0]
         if bucket and bucket.first // width == first // width:
             np.fmin(bucket.low, low, out=bucket.low)
             np.fmax(bucket.high, high, out=bucket.high)

@@ -71,7 +71,8 @@ class Recorder:
             return
         self.flush()
         self._queue.put(self.store.start_afresh)
-        self._engine, self._limits = weakref.ref(engine), limits
+        self._engine = weakref.ref(engine)
+        self._limits = limits
         streams = make_streams(plan, max(limits.most_bytes, 1e6 * DEFAULT_MB)) if limits.enabled else []
         wait = min(max(len(streams) * SECOND, WRITE_EVERY), LONGEST_WAIT)
         self._taps = [_Tap(stream, wait, self._hand_in) for stream in streams]

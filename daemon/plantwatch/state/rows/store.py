@@ -64,7 +64,8 @@ class RowStore:
             self._delete(self._least_worth())
 
     def _write(self, stream: Stream, block: Block, most_rows: float, longest: int) -> None:
-        record, now = stream.record, block.times.item(0)
+        record = stream.record
+        now = block.times.item(0)
         if stream in self._open and not self._open[stream].path.exists():  # deleted under us
             self.start_afresh()
         current = self._open.get(stream) or self._reopen(stream)
@@ -79,7 +80,8 @@ class RowStore:
 
     def _reopen(self, stream: Stream) -> _Open | None:
         """After a restart or a reload, so that these do not leave many small files."""
-        header, taken = stream.header.encode(), {each.path for each in self._open.values()}
+        header = stream.header.encode()
+        taken = {each.path for each in self._open.values()}
         for path in [each for each in self._in(stream.folder) if each not in taken][-1:]:
             with suppress(FileNotFoundError), path.open("rb") as file:
                 if file.read(len(header)) == header:
@@ -102,7 +104,8 @@ class RowStore:
 
     def _closed(self) -> dict[str, list[Path]]:
         """By folder, oldest first."""
-        found, in_use = defaultdict(list), {each.path for each in self._open.values()}
+        found = defaultdict(list)
+        in_use = {each.path for each in self._open.values()}
         for path in self._sizes:
             if path not in in_use:
                 found[path.parts[-2]].append(path)

@@ -40,7 +40,8 @@ class Stream:
         def describe(asset: int) -> Group:
             """Without its assets."""
             first, signals = plan.assets[batch.assets[asset]]
-            names, assumed = list(signals), plan.assumed_units[block_of[batch.assets[asset]]]
+            names = list(signals)
+            assumed = plan.assumed_units[block_of[batch.assets[asset]]]
             columns = []
             for place in np.flatnonzero(kept[asset]).tolist():
                 name = names[channels[asset, place] - first]

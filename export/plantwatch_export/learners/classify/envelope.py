@@ -35,7 +35,10 @@ class Summaries:
 
     @classmethod
     def of(cls, examples: Examples, noise: float) -> "Summaries":
-        half, means, still, steps = examples.window // 2, [], [], []
+        half = examples.window // 2
+        means = []
+        still = []
+        steps = []
         for batch in examples.batches():
             windows = batch.x()
             means.append(means_of(windows))
@@ -50,7 +53,8 @@ def fit_envelope(
     """Of windows with these `labels: [n]` and rising `episode: [n]`. A `normal` label may begin in any stage."""
     age = np.arange(len(episode)) - np.searchsorted(episode, episode)
     stage = np.searchsorted(np.maximum(np.multiply(STAGES, points.window), np.arange(len(STAGES)) + 1), age, "right")
-    spread, size = points.mean.std(0), np.abs(points.mean).max(0)
+    spread = points.mean.std(0)
+    size = np.abs(points.mean).max(0)
     floor = spread * max(RESOLUTION, points.noise / np.sqrt(points.window)) + np.where(size > 0, 1e-6 * size, 1e-6)
     envelope = []
     for label, anywhere in enumerate(normal):
@@ -107,7 +111,8 @@ def _fit_stage(points: Floats, episode: Indexes, rows: Indexes, floor: Floats) -
     if len(rows) < FOLDS:  # too few to have a shape: anything like the training data as a whole will do
         rows = np.arange(len(points))
     rows = rows[:: len(rows) // MOST_POINTS + 1]
-    points, order = points[rows], np.unique(episode[rows], return_inverse=True)[1]
+    points = points[rows]
+    order = np.unique(episode[rows], return_inverse=True)[1]
     order = order if order[-1] >= FOLDS - 1 else np.arange(len(rows))
     fold = order * FOLDS // (order[-1] + 1)
     misfits = [_misfit(points[fold == held], *_gaussian(points[fold != held], floor)) for held in np.unique(fold)]

@@ -58,7 +58,9 @@ def from_intervals(
     recipe: Recipe, data: Dataset, target: str, source: Path | pd.DataFrame, otherwise: str | None
 ) -> Labelling:
     """Rows of start, end and label; a tick at the start is inside and one at the end is not."""
-    table, found, covered = read_table(source, recipe), Labelling(len(data)), np.zeros(len(data), bool)
+    table = read_table(source, recipe)
+    found = Labelling(len(data))
+    covered = np.zeros(len(data), bool)
     data.notices.extend(table.attrs["notices"])
 
     with at("labels" if isinstance(source, pd.DataFrame) else source):
@@ -68,7 +70,8 @@ def from_intervals(
         runs = find_column(table, recipe.run_column or "run")
         rows = zip(starts.tolist(), ends.tolist(), cells, [None] * len(table) if runs is None else runs, strict=True)
         for start, end, cell, run in rows:
-            ticks, code = _ticks(data, run, start, end), found.code(cell)
+            ticks = _ticks(data, run, start, end)
+            code = found.code(cell)
             if (covered[ticks] & (found.codes[ticks] != code)).any():
                 raise UserError(f"the interval from {format_time(start)} overlaps one with another label")
             if not len(ticks):

@@ -79,7 +79,8 @@ class ClassifyLearner(Learner[ClassifyRecipe]):
         return [frozenset(np.unique(self._truth[0].codes[span]).tolist()) for span in data.spans]
 
     def targets(self, data: Dataset, part: NDArray[np.int8]) -> Targets:
-        values, classes = np.full((len(data), len(self._truth)), np.nan), []
+        values = np.full((len(data), len(self._truth)), np.nan)
+        classes = []
         for head, truth in enumerate(self._truth):
             taught = sorted(truth.names[code] for code in np.unique(truth.codes[part == Part.TRAIN]) if code >= 0)
             for code, name in enumerate(truth.names):

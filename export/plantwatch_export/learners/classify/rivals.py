@@ -21,7 +21,8 @@ MOST_WINDOWS = 10_000  # a support vector machine's time grows with their square
 def compare(contest: Contest, noise: float) -> Section:
     """For the first head. `noise` is a share of each signal's standard deviation, added to the test data alone."""
     train, clean = contest.train.thin(MOST_WINDOWS), contest.test.thin(MOST_WINDOWS)
-    instants, truth = train.rows[train.ticks], clean.y()[:, 0]
+    instants = train.rows[train.ticks]
+    truth = clean.y()[:, 0]
     added = noise * instants.std(0) * np.random.default_rng(0).standard_normal(clean.rows.shape, np.float32)
     tests = clean, replace(clean, rows=clean.rows + added)
     given = {

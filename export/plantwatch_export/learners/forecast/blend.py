@@ -29,7 +29,8 @@ class Blend(Network):
 
     def __init__(self, members: Sequence[Network], weights: Tensor, fallback: float) -> None:
         super().__init__(members[0].shape, Network.Options())
-        self.members, self.fallback = nn.ModuleList(members), fallback
+        self.members = nn.ModuleList(members)
+        self.fallback = fallback
         self.register_buffer("weights", weights[:, None])
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -37,7 +38,9 @@ class Blend(Network):
 
     def with_doubts(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """The output, and signs of a large error `[batch, targets, n]`: disagreement, and unfamiliarity if known."""
-        changes, strangeness, plain = [], None, windows.new_zeros(())
+        changes = []
+        strangeness = None
+        plain = windows.new_zeros(())
         for member in self.members:
             if isinstance(member, Analog):
                 change, strangeness = member.recall(windows)
@@ -77,8 +80,10 @@ def weigh(models: Sequence[Model], validation: Examples) -> tuple[list[int], par
 @torch.no_grad()
 def _products(models: Sequence[Model], validation: Examples) -> NDArray[np.float64]:
     """`[stretches, targets, n, n]`: the inner products of the models' changes and, last, the true change."""
-    scaling, examples = models[0].scaling, validation.thin(MOST_WINDOWS)
-    horizon, targets = examples.targets.horizon, len(examples.targets.names)
+    scaling = models[0].scaling
+    examples = validation.thin(MOST_WINDOWS)
+    horizon = examples.targets.horizon
+    targets = len(examples.targets.names)
     stretches = np.array_split(np.arange(len(examples)), min(STRETCHES, len(examples)))
     products = torch.zeros(len(stretches), targets, len(models) + 1, len(models) + 1, dtype=torch.float64)
     for total, stretch in zip(products, stretches, strict=True):

@@ -38,10 +38,13 @@ class Errors:
     @classmethod
     def of(cls, contest: Contest, bundle: Bundle) -> Self:
         """Of what the daemon's task publishes on the test part, or on stretches from all over a long one."""
-        task, test = Forecast(bundle, Monitor(model=Path())), contest.test
+        task = Forecast(bundle, Monitor(model=Path()))
+        test = contest.test
         stretches = list(test.batches(STRETCH))
         stretches = stretches[:: math.ceil(len(stretches) / MOST_STRETCHES)]
-        names, sums, by_window = test.targets.names, [], []
+        names = test.targets.names
+        sums = []
+        by_window = []
         times: dict[str, list[Floats]] = {name: [] for name in task.limits}
         for stretch in stretches:
             values = contest.play(task, stretch).values
@@ -81,7 +84,8 @@ class Errors:
 
 def _yesterday(contest: Contest, examples: Examples) -> NDArray[Any]:
     """`[windows, outputs, horizon]`: each step's value at the same time of the newest day that is known."""
-    day, steps = max(ticks_a_day(contest.manifest.period), 1), examples.targets.offsets
+    day = max(ticks_a_day(contest.manifest.period), 1)
+    steps = examples.targets.offsets
     ticks = examples.ticks[:, None] + steps - np.ceil(steps / day).astype(int) * day
     run = contest.data.run
     known = (ticks >= 0) & (run[ticks.clip(0)] == run[examples.ticks, None])

@@ -24,13 +24,17 @@ class Forecaster(nn.Module):
         self, model: Model, plausible: Plausible, train: Examples, held_out: Examples, coverage: float
     ) -> None:
         super().__init__()
-        scaling, horizon = FromLastValue(train), train.targets.horizon
-        self.model, self.plausible, self.own = model.cpu(), plausible, scaling.own
+        scaling = FromLastValue(train)
+        horizon = train.targets.horizon
+        self.model = model.cpu()
+        self.plausible = plausible
+        self.own = scaling.own
         self.register_buffer("change", scaling.change[self.own, None])
         newest = torch.arange(train.window, 0, -1)[:, None] <= torch.tensor([4, max(horizon, 8), train.window])
         self.register_buffer("spans", newest / newest.sum(0))
 
-        self.calibrated_on, batches = held_out.thin(MOST_WINDOWS), []
+        self.calibrated_on = held_out.thin(MOST_WINDOWS)
+        batches = []
         for batch in self.calibrated_on.batches():
             windows, targets = batch.tensors()
             forecast, _, signs = self._forecast(windows)
@@ -56,7 +60,8 @@ class Forecaster(nn.Module):
 
     def _signs(self, past: Tensor, forecast: Tensor, doubts: list[Tensor]) -> Tensor:
         """`[batch, outputs, signs]`, logarithms: how much it and all outputs move, and which way it is to go."""
-        last, before = past[:, :, -1:], torch.cat([past[:, :, :1], past[:, :, :-1]], 2)
+        last = past[:, :, -1:]
+        before = torch.cat([past[:, :, :1], past[:, :, :-1]], 2)
         ahead = forecast - last
         moved = [(past - last).abs() @ self.spans, (past - before).abs() @ self.spans]
         moved.append(ahead.abs().mean(2, keepdim=True))

@@ -77,7 +77,8 @@ class ForecastLearner(Learner[ForecastRecipe]):
         members += rivals[:1]
         kept, combine = weigh([entry.model for entry in members], validation)
         members = [members[index] for index in kept]
-        model, seconds = combine([entry.model for entry in members]), sum(entry.seconds for entry in members)
+        model = combine([entry.model for entry in members])
+        seconds = sum(entry.seconds for entry in members)
         score = self.score(model, validation)
         if members[0].folds:  # the others' scores are of the folds, so it takes its place by the best member's
             best = min(members, key=lambda entry: entry.score)

@@ -42,7 +42,8 @@ def score_limits(times: Mapping[str, Floats]) -> dict[str, LimitScore]:
 
 
 def _score(true: Floats, published: Floats) -> LimitScore:
-    comes, said = true > 0, (published > 0) & (true != 0)
+    comes = true > 0
+    said = (published > 0) & (true != 0)
     right = comes & said
     return LimitScore(
         approaches=int(np.count_nonzero(np.diff(comes.astype(int), prepend=0) == 1)),

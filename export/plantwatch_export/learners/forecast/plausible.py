@@ -26,7 +26,8 @@ class Plausible(nn.Module):
     def __init__(self, values: NDArray[Any], declared: Sequence[Range | None]) -> None:
         """`values: [ticks, outputs]` may hold NaN. `declared` are the signals' own ranges."""
         super().__init__()
-        low, high = np.nanmin(values, 0), np.nanmax(values, 0)
+        low = np.nanmin(values, 0)
+        high = np.nanmax(values, 0)
         floor, ceiling = np.array([each or (-np.inf, np.inf) for each in declared]).T
         near = AT_ZERO * (high - low)
         rests = (low >= -near) & (np.mean(np.abs(values) <= near, 0) >= RESTING)  # as a flow or sunlight does

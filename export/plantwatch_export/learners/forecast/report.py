@@ -29,10 +29,13 @@ YESTERDAY = "the same time yesterday"
 def judgement(contest: Contest, bundle: Bundle, details: Details, daily: Collection[str]) -> Judgement:
     """`daily` are the outputs with a daily cycle."""
     errors = Errors.of(contest, bundle)
-    names, asked = contest.test.targets.names, details.coverage or 0
+    names = contest.test.targets.names
+    asked = details.coverage or 0
     spread = contest.winner.model.scaling.target_spread[: len(names), None].numpy()
     by_step, naive_by_step = ((each / spread**2).mean(0) for each in (errors.squared, errors.naive))
-    mse, naive, covered = float(by_step.mean()), float(naive_by_step.mean()), float(errors.covered.mean())
+    mse = float(by_step.mean())
+    naive = float(naive_by_step.mean())
+    covered = float(errors.covered.mean())
     calm, lively = errors.held_by_liveliness(spread[:, 0])
     outputs = {name: _output_scores(errors, at, name in daily) for at, name in enumerate(names)}
     limits = score_limits(errors.times)
@@ -153,15 +156,19 @@ def _examples_plot(contest: Contest, bundle: Bundle, errors: Errors, movement: N
     def draw(figure: "Figure") -> None:
         examples = errors.examples
         for row, output in zip(figure.subplots(len(drawn), 3, squeeze=False), drawn, strict=True):
-            name, ranked = examples.targets.names[output], errors.by_window[:, output].argsort()
+            name = examples.targets.names[output]
+            ranked = errors.by_window[:, output].argsort()
             chosen = examples[ranked[[len(ranked) // 2, len(ranked) * 9 // 10, -1]]]
-            windows, horizon = chosen.x(), examples.targets.horizon
-            outputs, truth = bundle.run(windows), chosen.y().reshape(3, horizon, -1)[:, :, output]
+            windows = chosen.x()
+            horizon = examples.targets.horizon
+            outputs = bundle.run(windows)
+            truth = chosen.y().reshape(3, horizon, -1)[:, :, output]
             past = windows[:, -max(2 * horizon, 15) :, examples.inputs.index(name)]
             steps = np.arange(1 - past.shape[1], horizon + 1)
             for index, axes in enumerate(row):
                 curve = np.append(past[index, -1], outputs["forecast"][index, output])
-                margin, ahead = np.append(0, outputs["margin"][index, output]), steps[-horizon - 1 :]
+                margin = np.append(0, outputs["margin"][index, output])
+                ahead = steps[-horizon - 1 :]
                 low, high = np.clip([curve - margin, curve + margin], *outputs["bounds"][index, output])
                 axes.fill_between(ahead, low, high, alpha=0.18, lw=0)
                 axes.plot(steps, np.append(past[index], truth[index]), color=INK, lw=0.8)

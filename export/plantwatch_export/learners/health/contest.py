@@ -41,7 +41,8 @@ class Bends(nn.Module):
 
     def __init__(self, conditions: Tensor) -> None:
         super().__init__()
-        self._mean, self._spread = conditions.mean(0), _spread(conditions)
+        self._mean = conditions.mean(0)
+        self._spread = _spread(conditions)
         self.layers = nn.Sequential(nn.Linear(conditions.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, BENDS))
 
     def forward(self, conditions: Tensor) -> Tensor:
@@ -51,7 +52,8 @@ class Bends(nn.Module):
 
 def hold_contest(machine: Machine, method: Method, recipe: HealthRecipe) -> tuple[Candidate, list[Candidate]]:
     """The winner, and all the candidates. They are tried from the cheapest up, on the same windows."""
-    inputs, span = machine.rows.shape[1], method.span
+    inputs = machine.rows.shape[1]
+    span = method.span
     plain = len(machine.ticks(span))
     longer = [] if recipe.window or not recipe.conditions else [span * each for each in LONGER]
     windows = [span, *(each for each in longer if len(machine.ticks(each)) > max(0.8 * plain, 20 * each))]
@@ -110,7 +112,8 @@ def _train(conditions: NDArray[np.float32], watched: NDArray[np.float32], recipe
     """The network learns what a straight line leaves unexplained."""
     line = np.column_stack([conditions - conditions.mean(axis=0), np.ones(len(conditions))])
     left = torch.from_numpy(watched - line @ np.linalg.lstsq(line, watched)[0]).float()
-    given, wanted = torch.from_numpy(conditions), left / _spread(left)
+    given = torch.from_numpy(conditions)
+    wanted = left / _spread(left)
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
         bends = Bends(given)

@@ -43,14 +43,16 @@ class Injector:
 
     def caught(self, signal: int) -> Caught:
         """`signal` counts among the watched."""
-        window, limit = self._graph.window, self._normal.limit[:, signal]
+        window = self._graph.window
+        limit = self._normal.limit[:, signal]
         step = self._signs * (np.arange(window) >= window - self._ages[:, None])
         noise = np.random.default_rng(0).normal(size=(len(self._signs), 1, window))
 
         def smallest(shape: Floats, unit: float) -> float:
             return unit * _first(lambda size: self._named(signal, shape * size * unit).any(axis=1).mean() >= ENOUGH)
 
-        size, ticks = smallest(step, limit[LONG]), np.nan
+        size = smallest(step, limit[LONG])
+        ticks = np.nan
         if np.isfinite(size):
             named = self._named(signal, step * size)
             ticks = float(np.median(self._ages[named[named.any(axis=1)].argmax(axis=1)]))

@@ -19,7 +19,9 @@ REHEARSED = 0.75  # the share of the history that a trial monitor is made of
 
 class Machine:
     def __init__(self, data: Dataset, left_out: Flags) -> None:
-        self.name, self.times, self.rows = data.runs[0], data.time, data.rows(data.inputs)
+        self.name = data.runs[0]
+        self.times = data.time
+        self.rows = data.rows(data.inputs)
         self._data, self._left_out = data, left_out
 
     def ticks(self, window: int) -> Indexes:
@@ -60,7 +62,8 @@ def thinned(ticks: Indexes, most: int) -> Indexes:
 def _trial(healthy: Healthy, method: Method) -> Flags:
     """The limits are set clear of the whole history, so only a rehearsal can tell how they will fare."""
     cut = int(REHEARSED * len(healthy.times))
-    normal, later = fit(take(healthy, slice(cut)), method).normal, healthy.features[cut:]
+    normal = fit(take(healthy, slice(cut)), method).normal
+    later = healthy.features[cut:]
     residuals = residuals_of(later, normal.centre, normal.weights)
     alarms: Flags = (np.abs(residuals) / normal.limits_at(later)).max(axis=(1, 2)) >= 1
     return alarms

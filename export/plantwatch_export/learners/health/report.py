@@ -70,7 +70,8 @@ class Account:
         return {each.name: {"error, % of spread": 100 * each.error} for each in self._candidates}
 
     def judgement(self, refused: Mapping[str, str], details: Mapping[str, Any]) -> Judgement:
-        share, budget = self._alarming / self._windows, self._method.false_alarms
+        share = self._alarming / self._windows
+        budget = self._method.false_alarms
         caution = ""
         if self._shortest * budget < self._method.span:
             caution = " The history is too short to prove so small a budget: expect more, and replay a later period."
@@ -96,7 +97,9 @@ class Account:
 
     def _add_stretches(self, machine: str, learnt: Learnt) -> None:
         for each in learnt.odd:
-            signal, start, end = self._signals[each.signal], format_time(each.start), format_time(each.end)
+            signal = self._signals[each.signal]
+            start = format_time(each.start)
+            end = format_time(each.end)
             self._odd.append([machine, start, end, signal.name, number(each.size, signal.unit)])
             self._warnings["odd"].append(stretch_warning(machine, each, signal))
 
@@ -185,7 +188,8 @@ def _wanders(learnt: Learnt, signal: int) -> bool:
 
 def _deviation_plot(learnt: Learnt) -> Plot:
     starts = thinned(np.arange(len(learnt.times)), MOST_POINTS)
-    times, peaks = learnt.times[starts].astype("datetime64[ns]"), np.maximum.reduceat(learnt.deviation, starts)
+    times = learnt.times[starts].astype("datetime64[ns]")
+    peaks = np.maximum.reduceat(learnt.deviation, starts)
     odd = [np.array([each.start, each.end], "datetime64[ns]") for each in learnt.odd]
 
     def draw(figure: Figure) -> None:

@@ -25,7 +25,8 @@ def find_regimes(ticc: TICC, data: Dataset, part: NDArray[np.int8]) -> Found:
     rows = np.where((covered & (part != Part.NONE))[:, None], data.rows(data.inputs), np.nan)
     starts = [span.start for span in data.spans[1:]]
     series = np.insert(rows, starts, np.nan, axis=0)  # a gap keeps each window within one run
-    is_tick, is_train = np.insert(np.ones(len(data), bool), starts, False), np.insert(part == Part.TRAIN, starts, False)
+    is_tick = np.insert(np.ones(len(data), bool), starts, False)
+    is_train = np.insert(part == Part.TRAIN, starts, False)
     training = np.where(is_train[:, None], series, np.nan)[: np.flatnonzero(is_train).max(initial=window) + 1]
     try:
         ticc.fit(training)

@@ -68,19 +68,24 @@ class RegimesLearner(ClassifyLearner):
         )
         self._found = find_regimes(ticc, data, part)
         truth = Labelling(len(data))
-        truth.codes, truth.names = self._found.labels, name_regimes(self._found.labels, recipe.names, previous, data)
-        self._truth, self._units = [truth], {name: data.unit(name) for name in data.inputs}
+        truth.codes = self._found.labels
+        truth.names = name_regimes(self._found.labels, recipe.names, previous, data)
+        self._truth = [truth]
+        self._units = {name: data.unit(name) for name in data.inputs}
         return super().targets(data, part)
 
     def scaling(self, train: Examples, network: str) -> Scaling:
-        scaling, units = super().scaling(train, network), [self._units[name] for name in train.inputs]
+        scaling = super().scaling(train, network)
+        units = [self._units[name] for name in train.inputs]
         scaling.register_buffer("first_of_unit", torch.tensor([units.index(unit) for unit in units]), persistent=False)
         return scaling
 
     def loss(self, model: Model, windows: Tensor, targets: Tensor) -> Tensor:
         """Disturb the signals at random: neither another machine, nor a warm day, nor a fault changes the regime."""
         batch, window, inputs = windows.shape
-        size, device, unit = (batch, 1, inputs), windows.device, model.scaling.get_buffer("first_of_unit")
+        size = (batch, 1, inputs)
+        device = windows.device
+        unit = model.scaling.get_buffer("first_of_unit")
         time = torch.linspace(0, 1, window, device=device)[:, None]
 
         def draw(share: float) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,8 @@ def name_regimes(labels: NDArray[np.intp], wanted: Sequence[str], previous: Bund
         return list(wanted) or [f"regime_{number + 1}" for number in range(regimes)]
 
     with at("previous"):
-        kept, old = _inherit(labels, previous, data), previous.manifest.labels
+        kept = _inherit(labels, previous, data)
+        old = previous.manifest.labels
     # A name that has lost its regime is not given to another: that would change what a dashboard means.
     fresh = (name for name in chain(wanted, (f"regime_{number}" for number in count(1))) if name not in old)
     names = [kept.get(regime) or next(fresh) for regime in range(regimes)]
@@ -59,7 +60,8 @@ def name_regimes(labels: NDArray[np.intp], wanted: Sequence[str], previous: Bund
 
 def _inherit(labels: NDArray[np.intp], previous: Bundle, data: Dataset) -> dict[int, str]:
     """Pair the regimes with what the previous bundle calls most of their windows."""
-    manifest, inputs = previous.manifest, tuple(each.name for each in previous.manifest.inputs)
+    manifest = previous.manifest
+    inputs = tuple(each.name for each in previous.manifest.inputs)
     if missing := [name for name in inputs if name not in data.inputs]:
         raise UserError(
             f'takes "{missing[0]}", which is no input now; remove `previous`, and check `names` in the report'

@@ -67,7 +67,8 @@ class Story:
     def _regimes(self) -> Section:
         examples, labels, manifest = self.examples, self._labels, self.contest.manifest
         stays = episodes_of(labels, self.contest.data.run[examples.ticks])
-        spread, lag = np.array([each.std or np.inf for each in manifest.inputs]), examples.window - 1
+        spread = np.array([each.std or np.inf for each in manifest.inputs])
+        lag = examples.window - 1
         sampled = {int(regime): examples[labels == regime].thin(MOST_DESCRIBED).ticks for regime in np.unique(labels)}
         # The median, since a step at the regime's edge is no trend.
         changes = [np.median(examples.rows[each] - examples.rows[each - lag], axis=0) for each in sampled.values()]
@@ -75,7 +76,8 @@ class Story:
         rows: list[list[str | float]] = []
         columns = []
         for (regime, ticks), slope in zip(sampled.items(), slopes, strict=True):
-            name, lengths = self.names[regime], np.unique(stays[labels == regime], return_counts=True)[1]
+            name = self.names[regime]
+            lengths = np.unique(stays[labels == regime], return_counts=True)[1]
             stay = float(np.median(lengths))
             trend = np.sign(slope) * (np.abs(slope) > TREND * np.maximum(spread / stay, np.abs(slopes).max(axis=0)))
             typical = np.median(examples.rows[ticks], axis=0)
@@ -101,7 +103,8 @@ class Story:
     def _in_words(self, typical: NDArray[Any], trend: NDArray[Any]) -> str:
         inputs = self.contest.manifest.inputs
         low, high = np.quantile(self.examples.rows[self.examples.thin(MOST_DESCRIBED).ticks], [0.01, 0.99], axis=0)
-        third, steady = (high - low) / 3, trend == 0
+        third = (high - low) / 3
+        steady = trend == 0
         kinds = {
             "rising": trend > 0,
             "falling": trend < 0,
@@ -116,7 +119,8 @@ class Story:
         return "; ".join(phrases) or "steady, in the middle of the range"
 
     def _history(self) -> Section:
-        examples, regimes = self.examples, len(self.names)
+        examples = self.examples
+        regimes = len(self.names)
         shown = slice(None, None, math.ceil(len(examples) / MOST_POINTS))
         ticks, kmeans = examples.ticks[shown], self.found.kmeans[examples.ticks[shown]]
         numbers = np.array([*map(self.names.index, self.contest.manifest.labels), -1])
@@ -136,7 +140,8 @@ class Story:
             for pane, (title, labels) in zip(panes, panels.items(), strict=True):
                 pane.plot(x, level, color="#c5ccd3", lw=0.6)
                 for regime, name in enumerate(self.names):
-                    own, colour = labels == regime, COLOURS[regime % len(COLOURS)]
+                    own = labels == regime
+                    colour = COLOURS[regime % len(COLOURS)]
                     pane.plot(x[own], level[own], ".", ms=3, mew=0, color=colour, label=name)
                 pane.set_ylabel(title)
             panes[0].legend(
@@ -148,10 +153,12 @@ class Story:
         return Section("The history by regime", [Plot(draw, caption, 5.5)])
 
     def _elbow(self) -> Section:
-        errors, regimes = self.found.elbow, len(self.names)
+        errors = self.found.elbow
+        regimes = len(self.names)
 
         def draw(figure: Figure) -> None:
-            pane, counts = figure.subplots(), np.arange(1, len(errors) + 1)
+            pane = figure.subplots()
+            counts = np.arange(1, len(errors) + 1)
             pane.semilogy(counts, np.maximum(errors / (errors[0] or 1), 1e-4), "o-")
             pane.axvline(regimes, color="C1", lw=1)
             pane.set(xlabel="clusters", ylabel="squared error left", xticks=counts)

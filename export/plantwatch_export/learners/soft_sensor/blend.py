@@ -20,7 +20,8 @@ LEAST_WEIGHT = 0.05  # a member below this is not worth its cost
 class Mean(Network):
     def __init__(self, members: Sequence[Network], weights: Sequence[float]) -> None:
         super().__init__(members[0].shape, Network.Options())
-        self.members, self.weights = nn.ModuleList(members), weights
+        self.members = nn.ModuleList(members)
+        self.weights = weights
 
     def forward(self, windows: Tensor) -> Tensor:
         return self.with_disagreement(windows)[0]

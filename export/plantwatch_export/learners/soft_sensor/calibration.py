@@ -70,7 +70,8 @@ def learn_correction(start: Correction, errors: Sequence[Errors], coverage: floa
 
 
 def best_of(start: Correction, errors: Sequence[Errors], grid: Iterable[tuple[float, int, float | None]]) -> Trial:
-    stretches, trials = list(_stretches(errors))[-MOST_STRETCHES:], []
+    stretches = list(_stretches(errors))[-MOST_STRETCHES:]
+    trials = []
     for gain, memory, reach in grid:
         correction = replace(start, gain=gain, memory=memory * start.interval, reach=reach)
         left = np.concatenate([_left_over(correction, each) for each in stretches])
@@ -87,7 +88,8 @@ def _stretches(errors: Sequence[Errors]) -> Iterator[Errors]:
 
 def _left_over(correction: Correction, errors: Errors) -> Floats:
     """What remains of each error after the bias from the results that had been reported by its sample time."""
-    factor, limit = correction.factor(errors.time, errors.points), correction.limit
+    factor = correction.factor(errors.time, errors.points)
+    limit = correction.limit
     surprises = solve_triangular(factor, errors.error.clip(-limit, limit), lower=True, check_finite=False)
     known = np.tril(np.maximum.accumulate(errors.reported) <= errors.time[:, None], -1)
     left: Floats = errors.error - ((factor * known) @ surprises).clip(-limit, limit)

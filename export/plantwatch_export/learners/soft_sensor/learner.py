@@ -72,7 +72,9 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         return np.isfinite(self._samples.values)
 
     def targets(self, data: Dataset, part: NDArray[np.int8]) -> Targets:
-        values, self._time, self._run = self._samples.values.copy(), data.time, data.run
+        values = self._samples.values.copy()
+        self._time = data.time
+        self._run = data.run
         for span in data.spans if self._samples.results else ():
             ticks = span.start + np.flatnonzero(np.isfinite(values[span]))
             if len(slips := ticks[find_slips(values[ticks], part[ticks] != Part.TEST)]):
@@ -97,7 +99,8 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
 
     def score(self, model: Model, examples: Examples) -> float:
         """What the lab's results will correct live should not decide between candidates, so it is taken out."""
-        errors, grid = self._errors(model, examples), QUICK_PLAIN if _is_guess(model) else QUICK
+        errors = self._errors(model, examples)
+        grid = QUICK_PLAIN if _is_guess(model) else QUICK
         error = best_of(self._limits, errors, grid).error if self._limits else np.mean(_joined(errors) ** 2)
         return float(error) / float(model.scaling.target_spread) ** 2
 
@@ -107,8 +110,10 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
         weights = weigh([each.score for each in alike])
         if len(weights) < 2:
             return []
-        made_of, combine = alike[: len(weights)], partial(blend, weights=weights)
-        model, held_out = combine([each.model for each in made_of]), made_of[0].held_out
+        made_of = alike[: len(weights)]
+        combine = partial(blend, weights=weights)
+        model = combine([each.model for each in made_of])
+        held_out = made_of[0].held_out
         folds = [combine(models) for models in zip(*(each.folds for each in made_of), strict=True)]
         scores = list(map(self.score, folds, held_out)) or [self.score(model, validation)]
         entry = Entry("blend", train.window, model, float(np.mean(scores)), sum(each.seconds for each in made_of))
@@ -167,7 +172,8 @@ class SoftSensorLearner(Learner[SoftSensorRecipe]):
 
     def _find_limits(self, ticks: NDArray[np.int64], values: NDArray[np.float64]) -> Correction:
         """The settings that follow from the recipe and from the lab's habits; the rest are still to be learnt."""
-        recipe, gaps = self.recipe, np.diff(self._time[ticks])
+        recipe = self.recipe
+        gaps = np.diff(self._time[ticks])
         interval = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else int(recipe.period)
         delay = int(np.quantile(self._samples.reported[ticks] - self._time[ticks], 0.9, method="higher"))
         return Correction(

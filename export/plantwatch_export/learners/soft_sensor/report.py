@@ -46,7 +46,8 @@ def publish(contest: Contest, entry: Entry, details: Details, samples: Samples) 
         for start in range(first, span.stop, BLOCK_TICKS):
             ticks = np.arange(start, min(start + BLOCK_TICKS, span.stop))
             known = int(reported.searchsorted(data.time[ticks[-1]], "right"))
-            labs, given = [(0, each) for each in results[given:known]], known
+            labs = [(0, each) for each in results[given:known]]
+            given = known
             estimates, rows = raw[ticks, None], test.rows[ticks, None, None]
             notes = {DISAGREEMENT: apart[ticks, None, None]}
             block = Block(data.time[ticks], rows, ~np.isnan(estimates), labs, {"": estimates}, notes)
@@ -74,11 +75,14 @@ def judge_estimates(
     if scores["relative_error"] is not None:
         figures["mean relative error"] = percent(scores["relative_error"])
         figures["largest relative error"] = percent(scores["largest_relative_error"])
-    time, interval = contest.data.time[contest.test.ticks], (own["_low"], own["_high"])
+    time = contest.data.time[contest.test.ticks]
+    interval = (own["_low"], own["_high"])
     caption = f"What would have been published at each sample time. The interval is about ± {number(width, unit)}."
     sections = [Section("Estimates", [predicted_against_actual(name, unit, time, actual, own[""], interval, caption)])]
 
-    warnings, troubles, errors = [], [], {}
+    warnings = []
+    troubles = []
+    errors = {}
     if details.correction:
         last = np.where(np.isnan(own["_lab"]), contest.train.y().mean(), own["_lab"])
         rows = {network: _scores(actual, each[""]) for network, each in published.items()}

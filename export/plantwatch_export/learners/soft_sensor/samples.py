@@ -27,7 +27,8 @@ class Samples:
 
 
 def read_samples(recipe: SoftSensorRecipe, data: Dataset) -> Samples:
-    values, reported = np.full(len(data), np.nan), np.zeros(len(data), np.int64)
+    values = np.full(len(data), np.nan)
+    reported = np.zeros(len(data), np.int64)
     from_file = recipe.lab is not None or "lab" in data.frames
     if recipe.target_signal.source != "lab" and any(each.source == "lab" for each in recipe.signals.values()):
         from_file &= data.histories[0].find(recipe.target_signal.column or recipe.target) is None  # it is for inputs
@@ -49,7 +50,8 @@ def read_samples(recipe: SoftSensorRecipe, data: Dataset) -> Samples:
         if span.stop > span.start:
             ticks, first = np.unique((times - data.time[span.start]) // recipe.period, return_index=True)
             inside = (ticks >= 0) & (ticks < span.stop - span.start)
-            values[span][ticks[inside]], reported[span][ticks[inside]] = numbers[first[inside]], known[first[inside]]
+            values[span][ticks[inside]] = numbers[first[inside]]
+            reported[span][ticks[inside]] = known[first[inside]]
     if np.isnan(values).all():
         raise UserError(f'no value of "{recipe.target}" falls within the history; check the dates and the time zone')
     return Samples(values, reported, results)
@@ -70,7 +72,8 @@ def find_slips(values: NDArray[np.float64], fitted: NDArray[np.bool_]) -> NDArra
 
 
 def _read_column(recipe: SoftSensorRecipe, data: Dataset, run: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    signal, tags = recipe.target_signal, data.histories[run].tags
+    signal = recipe.target_signal
+    tags = data.histories[run].tags
     column = for_asset(signal.column or recipe.target, data.runs[run])
     if (tag := data.histories[run].find(column)) is None:
         raise UserError(f'target: the history has no "{column}", and no "lab" file is named; {suggest(column, tags)}')

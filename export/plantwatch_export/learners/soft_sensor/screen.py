@@ -29,7 +29,8 @@ class Screen:
 
     def notices(self, ticks: NDArray[np.int64], window: int) -> list[str]:
         """How many samples each key leaves out. To leave none is refused."""
-        breaks, moves = self._breaks_limit(ticks, window), self._moves(ticks, window)
+        breaks = self._breaks_limit(ticks, window)
+        moves = self._moves(ticks, window)
         notices = []
         if self._recipe.screen:
             if breaks.all():

@@ -90,7 +90,9 @@ class Fouling(Stage):
 
     def _judge(self, own: Arrays, block: Block, ticks: slice, start: int) -> Arrays:
         """The results of some ticks of one watch, which are added to its sums in `own`."""
-        readings, clean, usable = block.notes["reading"][ticks], block.notes["clean"][ticks], block.usable[ticks]
+        readings = block.notes["reading"][ticks]
+        clean = block.notes["clean"][ticks]
+        usable = block.usable[ticks]
         tracker, started = self._tracker(own, self._surfaces.stated)
         resistance = readings[..., RESISTANCE]
         expected, variance = tracker.expected(readings)
@@ -102,7 +104,8 @@ class Fouling(Stage):
         trusted[..., RESISTANCE] = np.where(lost, expected, resistance)
 
         area, limit = self._surfaces.area, self._surfaces.limit
-        difference, weights = trusted - clean, tracker.weights
+        difference = trusted - clean
+        weights = tracker.weights
         fouling = area * np.einsum("tai,ai->ta", difference, weights)
         limit = np.where(np.isnan(limit), USUAL_LIMIT * area * clean[..., RESISTANCE], limit)
         learnt = area * np.sqrt(tracker.doubt(difference)) <= MOST_DOUBT * limit
@@ -154,7 +157,8 @@ class Fouling(Stage):
 
     def _tracker(self, own: Arrays, typical: Floats) -> tuple[Tracker, Flags]:
         """With the first beliefs for those assets that have not started to learn, and which have."""
-        tracker, started = Tracker._make(own[name] for name in Tracker._fields), own["noise"] > 0
+        tracker = Tracker._make(own[name] for name in Tracker._fields)
+        started = own["noise"] > 0
         if not started.all():
             tracker = tracker.where(~started, Tracker.first(typical, self._surfaces.shares))
         return tracker, started

@@ -20,7 +20,8 @@ HORIZON_DAYS = 730
 _GATHERING = {-150: 0.5, -400: 1}  # the prior weight of each tau, in days; after an induction period, growth quickens
 _LEVELLING = {tau: 1 / (1 + (120 / tau) ** 4) for tau in np.geomspace(600, 15, 10).tolist()}
 _CURVES = {1e9: 2} | _GATHERING | _LEVELLING
-_RATES, _PRIOR = 1 / np.array(list(_CURVES)), np.array(list(_CURVES.values()))
+_RATES = 1 / np.array(list(_CURVES))
+_PRIOR = np.array(list(_CURVES.values()))
 _WALKS = np.array([0.03, 0.6, 12])  # a day's lasting change, as a multiple of its error's variance
 _ALIKE_DAYS = 4  # a spell of load or weather lasts for days, which are then one piece of evidence for a curve
 _RATE_DOUBT = 0.1  # of the growth that is foreseen: the load and the season to come are not those of the past
@@ -46,7 +47,9 @@ def days_to_limit(fouling: Floats, count: Indexes, sensor_error: Floats) -> Floa
     `fouling: [exchangers, days]` is in units of the limit, oldest first, and ends after `count` days.
     `sensor_error` is the standard deviation of an error that all of an exchanger's days share.
     """
-    design, last, most = tables(), count - 1, fouling.shape[1]
+    design = tables()
+    last = count - 1
+    most = fouling.shape[1]
     given = np.arange(most) < count[:, None]
     white = fouling @ design.whiten[:, :most, :most].swapaxes(1, 2) * given  # [walks, exchangers, days]
     projected = white @ design.terms[:, :most].reshape(len(_WALKS), most, -1)
@@ -79,7 +82,8 @@ def _percentiles(chance: Floats) -> Floats:
     wanted = _log_odds(_CHANCES)
     after = (odds[:, None] < wanted[:, None]).sum(axis=2)
     right = np.clip(after, 1, len(_AHEAD) - 1)
-    low, high = np.take_along_axis(odds, right - 1, 1), np.take_along_axis(odds, right, 1)
+    low = np.take_along_axis(odds, right - 1, 1)
+    high = np.take_along_axis(odds, right, 1)
     days = _AHEAD[right - 1] + (wanted - low) / np.maximum(high - low, 1e-9) * (_AHEAD[right] - _AHEAD[right - 1])
     return np.select([after == 0, after == len(_AHEAD)], [0, np.inf], days)
 
@@ -96,7 +100,8 @@ def _curves(age: Floats) -> Floats:
 
 @cache
 def tables() -> _Design:
-    age, walks = np.arange(MOST_DAYS, dtype=float), _WALKS[:, None]
+    age = np.arange(MOST_DAYS, dtype=float)
+    walks = _WALKS[:, None]
     root = np.linalg.cholesky(np.eye(MOST_DAYS) + walks[..., None] * np.minimum.outer(age, age))
     whiten = np.linalg.inv(root)
     terms = np.einsum("wnd,dti->wnti", whiten, _curves(age))

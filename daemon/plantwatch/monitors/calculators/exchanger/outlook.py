@@ -62,7 +62,8 @@ class Outlook(Stage):
         }
 
     def run(self, block: Block, state: State) -> Outcome:
-        own, notes = dict(state), block.notes
+        own = dict(state)
+        notes = block.notes
         rows = np.concatenate([notes["trusted"], notes["ua_error"][..., None]], axis=2)
         rows[~block.usable] = 0
         left = np.empty((*block.usable.shape, 3))

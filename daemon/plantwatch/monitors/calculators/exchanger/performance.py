@@ -87,7 +87,8 @@ class Performance(Stage):
 
     def _mass_flow(self, side: int, row: Mapping[str, Floats]) -> Floats:
         """NaN where the side has no meter. A meter is taken to be at the inlet."""
-        inlet, name = row[f"{SIDES[side]}_in"], f"{SIDES[side]}_flow"
+        inlet = row[f"{SIDES[side]}_in"]
+        name = f"{SIDES[side]}_flow"
         if name not in row:
             return np.full_like(inlet, np.nan)
         if self._units[name] == "kg/s":

@@ -15,7 +15,10 @@ from plantwatch.values.times import DAY, NEVER
 # goes with flow to a power between -0.8 (turbulent) and -0.33 (laminar), which a sum of two powers follows closely.
 # It goes with the viscosity too, and so with the stream's mean temperature.
 READING = 7
-RESISTANCE, STEEP, GENTLE, TEMPERATURES = 0, slice(1, 3), slice(3, 5), slice(5, 7)
+RESISTANCE = 0
+STEEP = slice(1, 3)
+GENTLE = slice(3, 5)
+TEMPERATURES = slice(5, 7)
 CONDITIONS = slice(1, READING)
 
 

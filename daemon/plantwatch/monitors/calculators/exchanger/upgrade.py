@@ -19,7 +19,8 @@ def running_days(old: State, period: int) -> Arrays:
     days[..., GENTLE] = np.sqrt(days[..., STEEP])
     starts = np.where(kept, numbers * DAY, 0)
     order = starts.argsort(axis=1)
-    days, starts = np.take_along_axis(days, order[..., None], axis=1), np.take_along_axis(starts, order, axis=1)
+    days = np.take_along_axis(days, order[..., None], axis=1)
+    starts = np.take_along_axis(starts, order, axis=1)
 
     # The newest is left under way, and complete: when it ends, the days get the weights that they are fitted with.
     whole = np.where(starts[:, -1] > 0, -(-DAY // period), 0)

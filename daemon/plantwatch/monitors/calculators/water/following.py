@@ -27,7 +27,9 @@ class Following(Stage):
 
     def __init__(self, tracer: str, substances: Sequence[str], inputs: Sequence[str], period: int) -> None:
         self.meaning = " ".join([tracer, *substances])
-        self._tracer, self._substances, self._period = tracer, list(substances), period
+        self._tracer = tracer
+        self._substances = list(substances)
+        self._period = period
         self._columns = np.array([inputs.index(name) for name in substances])
 
     def initial_state(self, assets: int) -> State:
@@ -117,5 +119,6 @@ def _remembered(block: Block, state: State, hourly: Flags, tracer: Floats) -> di
     ticks, assets = np.nonzero(hourly)
     slots = block.times[ticks] // HOUR % KEPT_HOURS
     values, times = state["tracer"].copy(), state["tracer_times"].copy()
-    values[assets, slots], times[assets, slots] = tracer[ticks, assets], block.times[ticks]
+    values[assets, slots] = tracer[ticks, assets]
+    times[assets, slots] = block.times[ticks]
     return {"tracer": values, "tracer_times": times}

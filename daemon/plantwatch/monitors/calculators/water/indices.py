@@ -8,7 +8,8 @@ from plantwatch.engine.stage import Block, Outcome, Stage, State
 
 def saturation_ph(temperature: Floats, tds: Floats, calcium: Floats, alkalinity: Floats) -> Floats:
     """Temperature in degC, dissolved solids in mg/L, calcium and alkalinity in mg/L as CaCO3."""
-    solids, warmth = (np.log10(tds) - 1) / 10, 34.55 - 13.12 * np.log10(temperature + 273.15)
+    solids = (np.log10(tds) - 1) / 10
+    warmth = 34.55 - 13.12 * np.log10(temperature + 273.15)
     return np.asarray(9.3 + solids + warmth - (np.log10(calcium) - 0.4) - np.log10(alkalinity))
 
 
@@ -17,7 +18,8 @@ class Indices(Stage):
 
     def __init__(self, tds_per_conductivity: Floats, makeup_conductivity: Floats | None) -> None:
         """Both are `[assets]`. Without the second or a signal for it, there are no cycles."""
-        self._tds_per_conductivity, self._makeup_conductivity = tds_per_conductivity, makeup_conductivity
+        self._tds_per_conductivity = tds_per_conductivity
+        self._makeup_conductivity = makeup_conductivity
 
     def run(self, block: Block, state: State) -> Outcome:
         water = block.notes

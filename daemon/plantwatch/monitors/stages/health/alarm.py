@@ -29,7 +29,8 @@ class Alarm(Stage):
     def __init__(self, inputs: Sequence[str], watched: Sequence[int], window: int) -> None:
         """`watched` indexes `inputs`, and the others are conditions. `window` is in nanoseconds."""
         self.meaning = repr(list(inputs))
-        self._watched, self._window = np.array(watched), window
+        self._watched = np.array(watched)
+        self._window = window
         self._conditions = np.setdiff1d(np.arange(len(inputs)), watched)
         self._names = [inputs[each] for each in watched]
 
@@ -42,14 +43,16 @@ class Alarm(Stage):
 
     def run(self, block: Block, state: State) -> Outcome:
         normal = Normal(*(each[:, 0] for each in noted_normal(block)))  # of the one regime
-        features, ready = _features(block), normal.exists & ~block.notes["learning"]
+        features = _features(block)
+        ready = normal.exists & ~block.notes["learning"]
         judged = block.usable & ready  # [ticks, assets]
         readings = block.windows[:, :, -1]
         outside = judged[..., None] & ((readings < normal.allowed[:, 0]) | (readings > normal.allowed[:, 1]))
         unseen, remembered = self._unseen_condition(block, state, outside)
         familiar = unseen < 0
 
-        residuals, limits = normal.residuals(features), normal.limits_at(features)
+        residuals = normal.residuals(features)
+        limits = normal.limits_at(features)
         deviation = (np.abs(residuals) / limits).reshape(*ready.shape, -1).max(axis=2)
         raised = judged & familiar & (deviation >= 1)
         released = ~ready | (judged & (deviation < RELEASE))

@@ -94,7 +94,8 @@ class Baselines(Normals):
         super().__init__(given)
         self.meaning = [each.meaning for each in learners]
         self.periods = np.array([each.period for each in learners], np.int64)  # [assets, 2]
-        self.methods, self._lessons = [each.method for each in learners], lessons
+        self.methods = [each.method for each in learners]
+        self._lessons = lessons
         self._period = learners[0].method.period
         self._from, self._until = self.periods.T
         self._end = np.array([each.end for each in learners], np.int64)
@@ -155,7 +156,8 @@ class Baselines(Normals):
 
     def _taught(self, block: Block, state: State) -> Taught:
         """The windows that lie wholly in a baseline which is still open."""
-        lessons, times = self._lessons(block), block.times[:, None]
+        lessons = self._lessons(block)
+        times = block.times[:, None]
         oldest = times - (block.windows.shape[2] - 1) * self._period
         within = block.usable & (lessons.regime >= 0) & (oldest >= self._from) & (times < self._end)
         within &= state["phase"][np.arange(len(self._from)), lessons.regime] != DONE
@@ -194,7 +196,8 @@ class Baselines(Normals):
 
     def _fit_to(self, windows: Healthy, asset: int, count: int) -> Normal | None:
         """`count` is how many have taught, of which these were kept."""
-        kept, method = chosen(windows.times, self._period), self.methods[asset]
+        kept = chosen(windows.times, self._period)
+        method = self.methods[asset]
         fewest = min(2 * windows.features.shape[2], KEPT // 3)
         if count < method.fewest(0) or len(kept) < fewest:
             return None

@@ -54,7 +54,8 @@ class _Precision(NamedTuple):
 def explain(normal: Normal, evidence: Evidence) -> tuple[Indexes, Floats]:
     """The culprits `[n, MOST_CULPRITS]`, strongest first and then -1, and each reading less what is expected."""
     count, signals = evidence.unseen.shape
-    culprits, excess = np.empty((count, MOST_CULPRITS), np.intp), np.empty((count, signals))
+    culprits = np.empty((count, MOST_CULPRITS), np.intp)
+    excess = np.empty((count, signals))
     for some in pieces(count, signals):
         own = take(evidence, some)
         culprits[some] = _culprits(normal, own)
@@ -104,7 +105,8 @@ def _find(precision: _Precision, scores: Floats, limit: Floats, odds: NDArray[An
             )
         if not len(rows):
             break
-        each, worst = np.arange(len(rows)), shares.argmax(axis=1)
+        each = np.arange(len(rows))
+        worst = shares.argmax(axis=1)
         # Of the signals whose fault would explain most of the worst residual, the one that stands out most.
         explained = row_of(worst) * scores / diagonal / scores[each, worst, None]
         culprit = np.where(explained > 0.5, sizes * (odds[rows] if place else 1), 0).argmax(axis=1)

@@ -83,7 +83,8 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
     everything = _moments(features, origin)
     floor = _least_variance(healthy, everything.covariance, method)  # [summaries, features]
 
-    own, duration = floor, int(times[-1] - times[0]) + method.period
+    own = floor
+    duration = int(times[-1] - times[0]) + method.period
     for _ in range(2):  # at first, two signals that wander seem to explain each other
         _, weights, _ = _regress(everything, own, signals)
         variance = (weights @ everything.covariance * weights).sum(axis=2)

@@ -85,7 +85,8 @@ class HealthBaselines(_Lasting):
 
     def adapt(self, stored: State, assets: Indexes) -> State:
         conditions = stored["conditions"][:, :, -self._window :]
-        signals, features = len(self.methods[0].watched), self._given.centre.shape[-1]
+        signals = len(self.methods[0].watched)
+        features = self._given.centre.shape[-1]
         state = {**stored, "conditions": _padded(conditions, 2, (self._window - conditions.shape[2], 0), np.nan)}
         if stored["features"].shape[-1] != features:
             state["features"] = _padded(stored["features"][..., :signals], -1, (0, features - signals), 0)
@@ -180,7 +181,8 @@ class RegimeBaselines(_Lasting):
         return [Patch("voters", where, block.windows[tick, asset]), Patch("voter_regime", where, regime)]
 
     def _renew(self, state: State, asset: int) -> None:
-        regimes, voter_regime = len(self._names), state["voter_regime"][asset]
+        regimes = len(self._names)
+        voter_regime = state["voter_regime"][asset]
         voters = np.flatnonzero(voter_regime != NO_VOTER)
         # The first release kept no windows, so such a regime votes with one that stays at its usual levels.
         silent = np.setdiff1d(np.flatnonzero(np.isfinite(state["centre"][asset, :, NOW, 0])), voter_regime)

@@ -89,7 +89,8 @@ class Normal(NamedTuple):
 
     def limits_at(self, features: NDArray[Any]) -> Singles:
         """`[..., summaries, signals]`. Estimates are less sure where the signals have moved further than ever."""
-        signals, short = self.movements.shape[-1], or_only(SHORT, features.shape[-2])
+        signals = self.movements.shape[-1]
+        short = or_only(SHORT, features.shape[-2])
         levels = features[..., short, :signals] - self.centre[..., short, :signals]
         distance = np.sqrt(np.square(self.movements @ levels[..., None], dtype=float).sum(axis=-2, keepdims=True))
         limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1).astype(np.float32)

@@ -73,7 +73,9 @@ class Deviation(Stage):
         }
 
     def run(self, block: Block, state: State) -> Outcome:
-        normal, regime, learning = noted_normal(block), block.notes["regime"], block.notes["learning"]
+        normal = noted_normal(block)
+        regime = block.notes["regime"]
+        learning = block.notes["learning"]
         levels = _levels(block.windows[:, :, -self._span :])[:, :, None]
         residuals, limits = normal.residuals(levels), normal.limits_at(levels)  # [ticks, assets, regimes, 1, inputs]
         shares = (residuals / limits)[:, :, :, NOW]
@@ -98,7 +100,8 @@ class Deviation(Stage):
         excess = _of_regime(shares, regime).astype(float)
         furthest = np.abs(excess).argmax(axis=2)
         if (far := deviation >= UNEXPLAINED).any():
-            where, unseen = (*far.nonzero(), regime[far]), normal.is_unseen(levels[:, :, :, NOW])
+            where = (*far.nonzero(), regime[far])
+            unseen = normal.is_unseen(levels[:, :, :, NOW])
             furthest[far], excess[far] = _culprit(normal, where, unseen[where], residuals[where], limits[where])
 
         shown = ~np.isnan(deviation)

@@ -86,7 +86,8 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
         own = residuals[rows, :, signal].ravel()
         by_signal[signal].append((rows, float(own[np.abs(own).argmax()])))
 
-    found, levels = [], features[:, or_only(LONG, features.shape[1]), : len(method.watched)]
+    found = []
+    levels = features[:, or_only(LONG, features.shape[1]), : len(method.watched)]
     for signal, stretches in by_signal.items():
         extents = np.array([(abs(size), times[rows[-1]] - times[rows[0]] + span) for rows, size in stretches])
         typical = np.median(extents, axis=0) * (len(stretches) >= RECURRING)

@@ -39,7 +39,8 @@ def learnt_bands(
         count = old["count"][place].item()
         mean = old["sum"][place] / count
         reach = WIDEST * np.sqrt(np.abs(old["squares"][place] / count - mean**2))
-        low, high = np.maximum(old["least"][place], mean - reach), np.minimum(old["most"][place], mean + reach)
+        low = np.maximum(old["least"][place], mean - reach)
+        high = np.minimum(old["most"][place], mean + reach)
         normal = _normal(np.array([low, high]), stage.methods[assets[asset]])
         for name, value in {"phase": DONE, "count": count, **normal._asdict()}.items():
             state[name][place] = value
@@ -51,6 +52,7 @@ def _normal(band: Floats, method: Method) -> Normal:
     low, high = band
     rounding = np.spacing(np.abs(band).max(axis=0).astype(np.float32))  # so that a reading on the edge stays inside
     half = np.maximum((high - low) / 2 + rounding, method.narrowest)[None]
-    centre, alone = band.mean(axis=0)[None], np.eye(len(low))[None]
+    centre = band.mean(axis=0)[None]
+    alone = np.eye(len(low))[None]
     arrays = centre, alone, half, half, np.zeros((MOVEMENTS, len(low))), band, widened(low, high)
     return Normal(*(np.array(each, np.float32) for each in arrays))
