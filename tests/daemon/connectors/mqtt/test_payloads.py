@@ -164,16 +164,23 @@ KEYS = st.sampled_from(["a", "b", "time", "quality", "value", "error", "Status",
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
 
 
-@given(
-    st.dictionaries(
-        KEYS, st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=4)
-    )
-)
-def test_a_record_reads_the_same_alone_and_in_a_list_and_only_ever_raises_malformed(record):
-    def outcome(payload):
-        try:
-            return read(payload, "a", "b")
-        except Malformed:
-            return "malformed"
+def read_or_refuse(payload):
+    try:
+        return read(payload, "a", "b")
+    except Malformed:
+        return "malformed"
 
-    assert outcome(record) == outcome([record])
+
+@given(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8))
+def test_any_document_is_read_into_our_signals_or_refused_as_malformed(document):
+    samples = read_or_refuse(document)
+    assert samples == "malformed" or {index for index, *_ in samples} <= {0, 1}
+
+
+# An object with a list of objects in it is an envelope, not a record.
+FIELDS = st.recursive(LEAVES | st.lists(LEAVES), lambda inner: st.dictionaries(KEYS, inner), max_leaves=4)
+
+
+@given(st.dictionaries(KEYS, FIELDS))
+def test_a_record_reads_the_same_alone_and_in_a_list(record):
+    assert read_or_refuse(record) == read_or_refuse([record])

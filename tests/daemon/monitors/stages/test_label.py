@@ -85,7 +85,7 @@ def test_a_start_in_the_aftermath_costs_nothing():
     assert steadied("ff--nnn", "aaaaaaa", patience=100) == "ff--nnn"
 
 
-@settings(max_examples=50, derandomize=True)
+@settings(max_examples=50)
 @given(st.text("nf?-", min_size=90, max_size=90), st.text(".ab", min_size=90, max_size=90), st.sampled_from([0, 1.5]))
 def test_steadying_does_not_depend_on_where_blocks_are_cut(ticks, phases, hold):
     keys = {"hold": hold, "patience": 3, "caution": 1 + hold}
