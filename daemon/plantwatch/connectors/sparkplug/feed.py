@@ -1,6 +1,6 @@
 """Gather payloads, and read them into the inbox together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from plantwatch.connectors.sparkplug import spb
 from plantwatch.connectors.sparkplug.nodes import Node
 from plantwatch.connectors.sparkplug.samples import Packet, Reader
 from plantwatch.engine.log import Samples, join, take
+from plantwatch.values.quality import Status
 from plantwatch.values.times import MILLISECOND
 
 BATCH_BYTES = 1 << 19  # of payloads that are read together, unless a tick comes first
@@ -22,7 +23,7 @@ class Feed:
     def __init__(self, inbox: Inbox, twins: list[int], on_unreadable: Callable[[Node], None]) -> None:
         """`twins` has, by signal, the next one that reads the same metric."""
         self.holds = Holds(inbox)
-        self.reader = Reader(inbox.size, timed=inbox.settings.time == "source")
+        self.reader = Reader(self.holds.known, timed=inbox.settings.time == "source")
         self._inbox, self._on_unreadable = inbox, on_unreadable
         self._twin = np.array(twins, np.intp)
         self._packets: list[Packet] = []
@@ -60,9 +61,13 @@ class Feed:
             self.flush()
         self._hold(self.reader.latest(signals[self.holds.known[signals]]))
 
-    def note_missed(self, indexes: Any) -> None:
+    def note_missed(self, indexes: Sequence[int]) -> None:
         """We may have missed changes, which no node has stored for us."""
-        self._held.time[indexes] = 0
+        signals = np.array(indexes, np.intp)
+        ended = take(self._held, signals[self._held.time[signals] > 0])
+        for index, time, _, _, _ in self._with_twins(ended):  # or it would hold until the next that we do hear of
+            self._inbox.add_history(index, np.nan, time * MILLISECOND + 1, Status.BAD)
+        self._held.time[signals] = 0
 
     def flush(self) -> None:
         packets, senders, self._packets, self._senders = self._packets, self._senders, [], []

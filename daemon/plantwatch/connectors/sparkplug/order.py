@@ -20,6 +20,8 @@ class Order(Generic[T]):
 
     def is_next(self, seq: int) -> bool:
         """Some publishers never count, so the same number again is in order too."""
+        if self.held and self._has_come_round(seq):
+            return False
         return self.last is None or seq in ((self.last + 1) % 256, self.last)
 
     def is_too_late(self, seq: int) -> bool:
@@ -30,7 +32,7 @@ class Order(Generic[T]):
         return True
 
     def can_hold(self, seq: int) -> bool:
-        return seq not in self.held and len(self.held) < MAX_HELD
+        return seq not in self.held and len(self.held) < MAX_HELD and not self._has_come_round(seq)
 
     def hold(self, seq: int, message: T, seconds: float) -> None:
         self.held[seq] = message
@@ -59,3 +61,9 @@ class Order(Generic[T]):
         while seq is not None and (after := (seq + 1 + len(following)) % 256) in self.held:
             following[after] = self.held[after]
         self.last, self.held, self.deadline, self._skipped = seq, following, math.inf, set()
+
+    def _has_come_round(self, seq: int) -> bool:
+        """After a long gap the numbers soon reach the awaited one again. That message is not the missing one."""
+        last = self.last or 0
+        furthest = max(((each - last) % 256 for each in self.held), default=0)
+        return (seq - last) % 256 <= MAX_HELD < furthest

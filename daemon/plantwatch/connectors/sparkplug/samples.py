@@ -55,7 +55,10 @@ Packet = tuple[Any, Metrics, int, int, int, int]
 
 
 class Reader:
-    def __init__(self, signals: int, *, timed: bool) -> None:
+    def __init__(self, known: NDArray[np.bool_], *, timed: bool) -> None:
+        """`known: [signals]` says at any time which signals have a live value."""
+        signals = len(known)
+        self._known = known
         self._timed = timed
         self._types = np.zeros(signals, np.uint32)  # by a metric's first signal, as its birth gave it
         self._newest = np.full(signals, -1)  # the time of its last value, in ms
@@ -151,20 +154,30 @@ class Reader:
         return samples._replace(time=times, status=status)
 
     def _judge_history(self, samples: Samples) -> NDArray[np.bool_]:
-        """Which samples count. History does only if it is newer than the live value and differs: that is then in doubt.
+        """Which samples count. History is never a live value, but puts an older one in doubt if it differs.
 
-        Changes their statuses in place.
+        Such a row is changed in place, to say the live value again with that doubt.
         """
-        status, historical = samples.status, samples.status & _HISTORICAL > 0
+        channel, times, _, values, status = samples
+        historical = status & _HISTORICAL > 0
         kept = ~historical
-        for row in np.flatnonzero(np.isin(samples.channel, samples.channel[historical])).tolist():
-            signal, time, value = samples.channel[row], samples.time[row], samples.value[row]
-            if historical[row]:
-                quality = status[row] & _QUALITY
-                if not 0 <= self._newest[signal] < time or (value == self._held[signal] and not quality):
-                    continue
-                kept[row], status[row] = True, max(quality, Status.UNCERTAIN) | FIRST
-            self._newest[signal], self._held[signal] = time, value
+        known = self._known.copy()
+        for row in np.flatnonzero(np.isin(channel, channel[historical])).tolist():
+            signal, quality = channel[row], status[row] & _QUALITY
+            if not historical[row]:
+                known[signal] = True
+                self._newest[signal] = times[row]
+                self._held[signal] = values[row]
+                self._quality[signal] = quality
+                continue
+            doubt = max(quality, Status.UNCERTAIN)
+            differs = quality or values[row] != self._held[signal]
+            if known[signal] and differs and times[row] > self._newest[signal] and doubt > self._quality[signal]:
+                kept[row] = True
+                times[row] = self._newest[signal]
+                values[row] = self._held[signal]
+                status[row] = doubt | FIRST
+                self._quality[signal] = doubt
         return kept
 
     def _samples(self, columns: Columns, packets: Sequence[Packet]) -> tuple[Samples, NDArray[np.int64]]:

@@ -135,9 +135,11 @@ class SparkplugSource(Handler):
     def on_down(self, unsettled: list[Outgoing]) -> None:
         self._feed.flush()
         self._feed.holds.known[:] = False
-        self._feed.note_missed(slice(None))
+        self._feed.note_missed(range(self._inbox.size))
         self._unborn, self._disordered, self._unproven = set(), set(), set()
         for node in self._nodes.values():
+            if node.order.held:
+                self._count_gap(node)
             node.order.restart(None)
             node.session, node.asked = None, -math.inf
             for device in node.devices.values():
@@ -176,10 +178,13 @@ class SparkplugSource(Handler):
         """The missing messages are lost, so any value may have changed; and any alias, if a birth was among them."""
         self._arrival = self._clock.now() if node.order.held else self._arrival
         while node.order.held:
-            self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
+            self._count_gap(node)
             self._lose(node, births=node.order.skip())
             self._want_birth(node)
             self._release(node)
+
+    def _count_gap(self, node: Node) -> None:
+        self._inbox.count("gaps", f"{node.group}/{node.name}: messages were lost; {self._remedy()}")
 
     def _on_session(self, node: Node, kind: str, message: MQTTMessage, envelope: Any) -> None:
         """A node's birth or death."""
@@ -190,9 +195,13 @@ class SparkplugSource(Handler):
         self._lose(node, births=True, dead=kind == "NDEATH")
         node.session = session
         order = node.order
+        waiting = len(order.held)
         order.held = {seq: held for seq, held in order.held.items() if held.timestamp >= envelope.timestamp}
         # After a death the next number is a birth's 0, so that a device's birth which overtakes it waits.
         order.restart(envelope.seq if kind == "NBIRTH" and envelope.HasField("seq") else None)
+        if len(order.held) < waiting:
+            self._count_gap(node)
+            self._feed.note_missed(node.indexes)
         if kind == "NDEATH":
             order.last = 255
         self._unborn.discard(node)
@@ -242,6 +251,8 @@ class SparkplugSource(Handler):
 
     def _lose(self, node: Node, only: Device | None = None, *, births: bool, dead: bool | None = None) -> None:
         """The signals of a node, or of one of its devices, are `link_down` until each has a new value."""
+        if node.waiting:  # those packets came before the loss
+            self._feed.flush()
         for device in [only] if only else node.devices.values():
             if dead is None or node in self._unproven:
                 self._feed.note_missed(device.indexes)

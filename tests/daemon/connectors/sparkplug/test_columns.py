@@ -107,4 +107,4 @@ def test_limits_of_count_and_depth():
         0,
     )
     with pytest.raises(Malformed, match="nested too deeply"):
-        Reader(1, timed=True).read([packet])
+        Reader(np.zeros(1, bool), timed=True).read([packet])

@@ -1,6 +1,7 @@
 import zlib
 
 import pytest
+from paho.mqtt.client import MQTTMessage
 
 from plantwatch.connectors.mqtt.handler import Malformed
 from plantwatch.connectors.sparkplug import spb
@@ -281,7 +282,8 @@ async def test_newer_history_puts_a_value_in_doubt(tmp_path, settings, say, time
     async with source(tmp_path, settings | {"time": time}, **signals("a", "b", "c")) as heard:
         say("DBIRTH", 1, *(double(50, name=name, timestamp=T - 10) for name in "abc"))
         say("DDATA", 2, history(80, "a", T - 5), history(80, "b", T - 20), history(50, "c", T - 5))
-        await heard.shows(a=80, b=50, c=50)
+        await until(lambda: len(heard.samples("a")) == 2)
+        await heard.shows(a=50, b=50, c=50)
         assert [heard.samples(name)[-1].status & ~FIRST for name in "abc"] == [Status.UNCERTAIN, 0, 0]
         say("DDATA", 3, double(81, name="a"))
         await heard.shows(a=81)
@@ -303,6 +305,43 @@ async def test_history_is_handed_on_with_what_held_when_the_node_left(tmp_path, 
         history = join(heard.inbox.drain_history())
     found = list(zip(history.channel, history.time // MILLISECOND - T, history.value, history.status, strict=True))
     assert found == [(0, -30, 1, 0), (1, -30, 7, 0)] * (not missed) + [(0, -20, 2, 0)]
+
+
+async def test_history_revives_no_signal_and_does_not_hold_across_a_lost_message(tmp_path, settings, say):
+    async with source(tmp_path, settings | {"reorder_timeout": "0s"}, **signals("a", "b")) as heard:
+        say("DBIRTH", 1, double(1, name="a", timestamp=T - 15), double(1, name="b"))
+        say("DDATA", 2, double(2, name="a", timestamp=T - 30, is_historical=True))
+        say("DDATA", 4, double(4, name="a", timestamp=T - 10, is_historical=True), double(5, name="b"))
+        await until(lambda: heard.counts["gaps"])
+        await heard.shows(b=5, a="down")
+        history = join(heard.inbox.drain_history())
+    found = list(zip(history.time // MILLISECOND - T, history.status, strict=True))
+    assert found == [(-30, Status.GOOD), (-30, Status.BAD), (-10, Status.GOOD)]
+
+
+@pytest.mark.parametrize("lost", [1, 99, 100, 155, 156, 200, 254])
+async def test_a_loss_in_a_quick_stream_is_counted_and_the_rest_keeps_its_order(tmp_path, settings, lost):
+    heard = Heard(tmp_path, settings, **signals("a"))
+    sent = [*range(10), *range(10 + lost, 1000)]
+    for number in sent:
+        message = MQTTMessage(topic=b"spBv1.0/Plant/%s/Gateway/unit1" % (b"DDATA" if number else b"DBIRTH"))
+        message.payload = spb.Payload(seq=number % 256, metrics=[double(number, name="a")]).SerializeToString()
+        heard.source.on_message(message)
+    assert (heard.values("a"), heard.counts["gaps"]) == (sent, 1)
+
+
+@pytest.mark.parametrize("end", ["NBIRTH", "NDEATH", "the connection"])
+async def test_a_gap_is_counted_even_if_the_session_ends_before_its_timeout(tmp_path, broker, settings, say, end):
+    async with source(tmp_path, settings | {"reorder_timeout": "1min"}, **signals("a")) as heard:
+        say("DBIRTH", 1, double(1, name="a"))
+        await heard.shows(a=1)
+        say("DDATA", 5, double(2, name="a"))
+        await until(lambda: heard.source._disordered)
+        if end == "the connection":
+            broker.stop()
+        else:
+            say(end, 0, session(0))
+        await until(lambda: heard.counts["gaps"] == 1)
 
 
 @pytest.mark.parametrize("members", [None, ["x"]])
