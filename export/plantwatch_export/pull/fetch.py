@@ -67,7 +67,10 @@ class Fetch:
             for reached, items in self._items_by_reached().items():
                 if 0 < reached < self._state.end:
                     await self._values(reader, items, reached)
-            self.refused = self._by_signal(reader.refused)
+            for signal, cause in self._by_signal(reader.refused).items():
+                # A node that has given history may do so again, as when its server has only just restarted.
+                causes = self.failed if self._state.reached[signal] else self.refused
+                causes[signal] = cause
 
     async def _check_units(self, reader: Reader) -> None:
         """The daemon takes a value to be in the config's unit. Where that names none, the server's is worth keeping."""
@@ -89,16 +92,23 @@ class Fetch:
         self.failed |= self._by_signal(reader.failed)
         rows = np.concatenate([np.zeros(0, ROW), *parts])
         rows["time"] = np.maximum(rows["time"], start)
-        reached = self._by_signal({item: start + MILLISECOND for item in items if item not in reader.failed})
-        self._add(rows[~np.isin(rows["signal"], list(self.failed))], reached)
+        sound = set(items) - reader.failed.keys() - reader.refused.keys()
+        reached = self._by_signal(dict.fromkeys(sound, start + MILLISECOND))
+        self._add(rows[np.isin(rows["signal"], list(reached))], reached)
 
     async def _values(self, reader: Reader, items: Sequence[int], start: int) -> None:
         offset, end = self._group.offset, self._state.end
+        whole_until = np.array(self._state.reached)  # [signals]
+        # Values can share a time, and a page can end among them. They wait for the rest, or a resume would skip it.
+        waiting = np.zeros(0, ROW)
         # Some servers count in milliseconds, and would cut a finer end short.
         async for page in reader.read(items, start - offset, end + MILLISECOND - offset, bound=False):
-            rows = self._rows(page)
-            reached = {item: min(moment + offset, end) for item, moment in page.reached.items()}
-            self._add(rows[rows["time"] < end], self._by_signal(reached))
+            reached = self._by_signal({item: min(moment + offset, end) for item, moment in page.reached.items()})
+            whole_until[list(reached)] = list(reached.values())
+            rows = np.concatenate([waiting, self._rows(page)])
+            whole = rows["time"] < whole_until[rows["signal"]]
+            waiting = rows[~whole & (rows["time"] < end)]
+            self._add(rows[whole], reached)
         self.failed |= self._by_signal(reader.failed)
 
     def _rows(self, page: Page) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from asyncua import ua
 
@@ -143,3 +144,35 @@ async def test_what_cannot_be_pulled_is_explained_and_leaves_nothing_behind(tmp_
     with pytest.raises(UserError, match="no connection"):
         await pull(path)
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("page", [4, 5, 6])
+async def test_values_that_share_a_time_all_come_once_wherever_it_stops(tmp_path, monkeypatch, page):
+    monkeypatch.setattr(fetch, "RETRY_SECONDS", [0])
+    past = [(T0 + n // 3 * MINUTE, float(n)) for n in range(3, 30)]
+
+    async def break_down(call):
+        if len(standard.calls) % 4 == 0:
+            raise ua.uaerrors.BadInternalError
+
+    async with Plant({"u1.a": 0.0}) as plant:
+        await plant.store("u1.a", past)
+        standard = Standard(plant, page=page)
+        standard.before = break_down
+        out = await pull(config(tmp_path, plant.url, {"a": ""}))
+    assert pq.read_table(out)["value"].to_pylist() == [value for _, value in past]
+
+
+async def test_a_node_that_is_unknown_halfway_is_not_taken_to_be_finished(tmp_path):
+    async def restart(call):
+        return [result("BadNodeIdUnknown")] if len(standard.calls) > 3 else None
+
+    async with Plant({"u1.a": 0.0}) as plant:
+        await plant.store("u1.a", RAMP)
+        standard = Standard(plant, page=30)
+        standard.before = restart
+        path = config(tmp_path, plant.url, {"a": ""})
+        with pytest.raises(UserError, match="1 signal broke off"):
+            await pull(path)
+        standard.before = None
+        assert samples(read_history(await pull(path)).tags["a"]) == RAMP

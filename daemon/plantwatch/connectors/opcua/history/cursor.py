@@ -26,10 +26,6 @@ class Cursor:
     _to_skip: int = 0
     _questions: int = 0  # likewise
 
-    @property
-    def reached(self) -> int:
-        return self.time + (1000 if self._taken else 0)  # times are whole microseconds
-
     def restart(self) -> None:
         """The next answer is to a new question, and may repeat what was read."""
         self.point = None

@@ -30,7 +30,7 @@ PATIENCE = 60.0  # seconds for which a server may promise more and give nothing
 
 class Page(NamedTuple):
     readings: Readings  # each signal's are in order of time, from page to page too, but for its bound
-    reached: dict[int, int]  # by item: the time from which values are still to come
+    reached: dict[int, int]  # by item: the time from which values are still to come. Some at it may have come
 
 
 class Reader:
@@ -114,9 +114,8 @@ class Reader:
                 else:
                     new[cursor.item] = self._advance(cursor, node, answer, details.NumValuesPerNode, start, end)
             has_advanced = sum(each.time for each in cursors) > before
-            reached = {
-                each.item: end if each.done else each.reached for each in cursors if each.item not in self.failed
-            }
+            sound = [each for each in cursors if each.item not in self.failed and each.item not in self.refused]
+            reached = {each.item: end if each.done else each.time for each in sound}
             yield await self._page(answer, new, reached)
 
             await calls.release(details, _points([each for each in cursors if each.done]))
