@@ -157,6 +157,7 @@ def _upkeep() -> Iterator[Rule]:
     summary = f"{who} keeps skipping ticks; give it more CPU, or shard it"
     yield Rule("TicksSkipped", "Ticks skipped", test, 15 * MINUTE, "warning", summary)
 
-    test = f"sum by (instance) (increase({select('plantwatch_link_events_total', event='dropped')}[10m])) > 0"
+    losses = select("plantwatch_link_events_total", event=["dropped", "gaps"])
+    test = f"sum by (instance) (increase({losses}[10m])) > 0"
     summary = f"{who} has dropped samples or results; see its log"
     yield Rule("DataDropped", "Data dropped", test, 0, "warning", summary)

@@ -1,6 +1,7 @@
 """What subscribing and polling share: a heartbeat that proves the session, and the way from a value to the inbox."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -59,6 +60,11 @@ class Pace:
     def beat(self) -> float:
         """The time between heartbeats, audits and keep-alive messages."""
         return self.timeout / 10
+
+    @property
+    def queue(self) -> int:
+        """The changes of one node that the server keeps for us, so that `mean` gets every sample."""
+        return max(10, math.ceil(4 * self.publishing / self.sampling))
 
 
 class Feed:

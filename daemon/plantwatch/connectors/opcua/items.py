@@ -27,6 +27,7 @@ class Items:
         self._suspect = np.zeros(wanted.size, bool)  # the last audit found another value than the one notified
         self._active = np.full(wanted.size, time.monotonic())  # when it was last notified or suspected
         self._audited = self._active.copy()
+        self._notified = self._active.copy()
 
     def update(self, readings: Readings) -> None:
         """Pass readings on, oldest first."""
@@ -37,7 +38,8 @@ class Items:
         flagged = np.where(np.isin(signals, changed), statuses | FIRST, statuses) if len(changed) else statuses
         self._value[signals], self._status[signals], self._time[signals] = values, statuses, times
         items = self._wanted.item_of[signals]
-        self._active[items], self._suspect[items] = time.monotonic(), False
+        self._active[items] = self._notified[items] = time.monotonic()
+        self._suspect[items] = False
         self._inbox.add(signals, values, times, flagged)
 
     def is_news(self, read: Readings) -> NDArray[np.bool_]:
@@ -52,6 +54,10 @@ class Items:
         """For each item, whether all its signals have."""
         rows, signals = self._wanted.fan_out(items)
         return ~np.isin(np.arange(len(items)), rows[self._status[signals] != status])
+
+    def quiet_for(self, items: Indexes) -> NDArray[np.float64]:
+        """Seconds since each was last notified."""
+        return np.subtract(time.monotonic(), self._notified[items])
 
     def expect(self, items: Indexes) -> None:
         """Each of the items owes a first value, as when it is about to be made anew."""

@@ -40,7 +40,7 @@ class SubscribedFeed(Feed):
 
     async def _prepare(self) -> None:
         for _ in range(math.ceil(self._wanted.size / self._per_subscription)):
-            subscription = Subscription(self._session, self._pace, self._notified)
+            subscription = Subscription(self._session, self._pace, self._inbox, self._notified)
             try:
                 await subscription.create()
             except ua.uaerrors.BadTooManySubscriptions:
@@ -74,8 +74,20 @@ class SubscribedFeed(Feed):
         readings = await self._decoder.decode(items, [each.Value for each in notifications], self._ids)
         if (readings.codes & (_INFO_BITS | _SEMANTICS_CHANGED | _STRUCTURE_CHANGED)).any():
             await self._heed_flags(self._wanted.item_of[readings.signals], readings.codes)
+        self._count_full_queues(items)
         if not self._ended:
             self._items.update(readings)
+
+    def _count_full_queues(self, items: Indexes) -> None:
+        """Some servers, such as asyncua's, drop values without setting the overflow bit.
+
+        A queue that fills between two messages shows only that the server samples faster than it was asked to.
+        """
+        pace = self._pace
+        full = np.flatnonzero(np.bincount(items) >= pace.queue)
+        if len(full := full[self._items.quiet_for(full) > pace.queue * pace.sampling]):
+            text = f"the server's queue for {self._wanted.texts[full[0]]} was full, so it may have dropped values"
+            self._inbox.count("overflows", text, len(full))
 
     async def _heed_flags(self, items: Indexes, codes: Any) -> None:
         texts = self._wanted.texts

@@ -11,6 +11,7 @@ from asyncua.ua.attribute_ids import AttributeIds
 
 from plantwatch.connectors.opcua.feed import Pace
 from plantwatch.connectors.opcua.session import VALUE_BYTES, Session
+from plantwatch.connectors.source import Inbox
 from plantwatch.values.errors import UserError
 
 MAX_PER_MESSAGE = 5000  # notifications, which asyncua parses without a break for the event loop
@@ -19,8 +20,8 @@ Deliver = Callable[[list[Any], datetime | None], Awaitable[None]]  # takes notif
 
 
 class Subscription:
-    def __init__(self, session: Session, pace: Pace, deliver: Deliver) -> None:
-        self._session, self._pace, self._deliver = session, pace, deliver
+    def __init__(self, session: Session, pace: Pace, inbox: Inbox, deliver: Deliver) -> None:
+        self._session, self._pace, self._inbox, self._deliver = session, pace, inbox, deliver
         self.items: dict[int, int] = {}  # the server's id of each item, by our handle
         self._id = 0
         self._sampling = self._publishing = self._keep_alive = 0.0  # seconds, as granted; sampling is the slowest
@@ -54,12 +55,11 @@ class Subscription:
         """Make an item for each handle, in place of any that it has. Returns why the server refused some."""
         await self._session.in_chunks("monitor", self._delete, [self.items.pop(h) for h in nodes if h in self.items])
         pace = self._pace
-        queue = max(10, math.ceil(4 * pace.publishing / pace.sampling))  # so that `mean` gets every sample
         requests = [
             ua.MonitoredItemCreateRequest(
                 ua.ReadValueId(node, AttributeIds.Value),
                 ua.MonitoringMode.Reporting,
-                ua.MonitoringParameters(handle, pace.sampling * 1000, QueueSize=queue, DiscardOldest=True),
+                ua.MonitoringParameters(handle, pace.sampling * 1000, QueueSize=pace.queue, DiscardOldest=True),
             )
             for handle, node in nodes.items()
         ]
@@ -113,6 +113,7 @@ class Subscription:
         # A keep-alive carries the number of the next message with data; some servers give the last one's instead.
         number, expected = message.SequenceNumber, self._next_number
         if expected is not None and (number != expected if message.NotificationData else number > expected):
+            self._inbox.count("gaps")
             raise UserError("a message from the server was lost")
         if message.NotificationData:
             self._next_number = number % 0xFFFFFFFF + 1

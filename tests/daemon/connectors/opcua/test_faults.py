@@ -131,6 +131,27 @@ async def test_a_subscription_that_fails_while_its_session_lives_is_rebuilt(tmp_
         await until(lambda: len(plant.sessions) == len(plant.subscriptions) == 1)
 
 
+async def test_a_lost_message_is_counted(tmp_path):
+    async with Plant({"a": 1.0}) as plant, Watch(tmp_path, plant.url, "a", timeout="60s") as watch:
+        await watch.shows(a=1)
+        await lose_a_message(plant)
+        await plant.set("a", 3.0)
+        await until(lambda: watch.inbox.counts["gaps"] == 1)
+
+
+async def test_a_queue_that_overflows_is_counted_even_if_the_server_does_not_say_so(tmp_path):
+    async with Plant({"a": 0.0}) as plant, Watch(tmp_path, plant.url, "a", timeout="60s") as watch:
+        await watch.shows(a=0)
+        await plant.subscriptions[0].set_publishing_mode(False)
+        for value in range(1, 16):
+            await plant.set("a", float(value))
+            await asyncio.sleep(0.02)  # the sampling interval
+        await plant.subscriptions[0].set_publishing_mode(True)
+        await watch.shows(a=15)
+        assert [value for _, value, _ in watch.samples["a"][1:]] == [0, *range(6, 16)]
+        assert watch.inbox.counts["overflows"] == 1
+
+
 async def test_a_server_that_is_not_running_is_not_believed(tmp_path):
     async with Plant({"a": 1.0}) as plant, Watch(tmp_path, plant.url, "a") as watch:
         await watch.shows(a=1)

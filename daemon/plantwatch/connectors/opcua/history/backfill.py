@@ -48,6 +48,8 @@ class Backfill:
         self._apart = apart
         self._limits: Limits = {}
         self._live: tuple[Session, Wanted] | None = None
+        self._namespaces: list[str] | None = None  # of the live server
+        self._ids: list[ua.NodeId | None] = []  # by item, with those namespaces
         self._is_kept: dict[int, bool] = {}  # by signal, once the server has said so in this live session
         self._was_kept: set[int] = set()  # signals, in any session
         self._began = 0.0  # this live session
@@ -105,8 +107,9 @@ class Backfill:
         None if it is too early to tell.
         """
         if not self._apart and (unknown := [each for each in signals if each not in self._is_kept]):
-            ids = live.resolve(await session.namespaces())
-            nodes = {item: node for item in live.item_of[unknown].tolist() if (node := ids[item]) is not None}
+            if (namespaces := await session.namespaces()) != self._namespaces:  # resolving all nodes takes long
+                self._namespaces, self._ids = namespaces, live.resolve(namespaces)
+            nodes = {item: node for item in live.item_of[unknown].tolist() if (node := self._ids[item]) is not None}
             for item, is_kept in zip(nodes, await _ask_if_kept(session, list(nodes.values())), strict=True):
                 if is_kept is not None:
                     self._is_kept |= dict.fromkeys(live.signals_of(item), is_kept)
