@@ -36,6 +36,7 @@ _TROUBLES = {
     "late": "a sample of {} came after its tick had closed",
     "ahead": "a sample of {} is dated over 5 s ahead, and is set aside",
     "backdated": "a sample of {} is older than the one before it, and is set aside",
+    "dropped": "too many late samples wait, so one of {} will fill no row",
 }
 
 

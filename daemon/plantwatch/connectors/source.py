@@ -130,6 +130,8 @@ class Inbox(Link):
         samples = Samples.of(indexes, times, self._now(), values, statuses)
         if sum(len(each.channel) for each in self._history) < MAX_WAITING:
             self._history.append(self._as_history(samples))
+        else:
+            self.count("dropped", "stored samples arrive faster than they can be used", len(samples.channel))
 
     def drain_history(self) -> list[Samples]:
         history, self._history = self._history, []

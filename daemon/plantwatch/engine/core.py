@@ -18,6 +18,7 @@ from plantwatch.engine.results import Results
 from plantwatch.engine.router import Router
 from plantwatch.engine.runner import Runner
 from plantwatch.engine.snapshot import Snapshot, Table
+from plantwatch.engine.task import Batch
 from plantwatch.engine.wiring import Circuit, LabTap, Wiring
 from plantwatch.values.times import NEVER, SECOND
 
@@ -122,6 +123,17 @@ class Engine:
             tick = max(aligner.watermark, self.now - aligner.lateness) // aligner.period + 1
             closes.append(tick * aligner.period + aligner.lateness)
         return closes
+
+    @property
+    def running(self) -> list[Batch]:
+        """Those whose jobs have not finished."""
+        return [batch for batch, runner in self.runners.items() if runner.job]
+
+    @property
+    def waits_for_upstream(self) -> bool:
+        """Whether a tick is due that cannot close before another monitor's job has finished."""
+        aligners = (schedule.aligner for schedule in self._chained)
+        return any(each.watermark // each.period < (self.now - each.lateness) // each.period for each in aligners)
 
     def current(self) -> Changes:
         """What each channel's latest sample or link event says."""

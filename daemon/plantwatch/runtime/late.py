@@ -7,7 +7,7 @@ import numpy as np
 from plantwatch.connectors.source import MAX_WAITING
 from plantwatch.engine.arrays import Flags, Times
 from plantwatch.engine.core import Engine
-from plantwatch.engine.intake import LONG_AGO, MAX_AHEAD
+from plantwatch.engine.intake import LONG_AGO, MAX_AHEAD, Report
 from plantwatch.engine.log import FIRST, Samples, join, take
 from plantwatch.engine.repair.lacks import lacks
 from plantwatch.engine.runs import Runs
@@ -22,9 +22,9 @@ MOST_PARTS = 1000
 class LateSamples:
     """A signal that is always late never catches up. Its times may be wrong, so they repair nothing."""
 
-    def __init__(self, engine: Engine, before: "LateSamples | None" = None) -> None:
+    def __init__(self, engine: Engine, report: Report, before: "LateSamples | None" = None) -> None:
         """`before` is that of the engine that a reload replaces."""
-        self._engine = engine
+        self._engine, self._report = engine, report
         size = len(engine.circuit.keys)
         # By channel, for the monitor whose ticks it misses soonest, and the one that looks back furthest.
         self._period, self._lateness, self._span = np.full(size, NEVER), np.full(size, NEVER), np.zeros(size, np.int64)
@@ -98,7 +98,9 @@ class LateSamples:
         self._parts.append(samples)
         self._count += len(samples.channel)
         while self._count > MAX_WAITING:
-            self._count -= len(self._parts.popleft().channel)
+            channel = self._parts.popleft().channel
+            self._count -= len(channel)
+            self._report("dropped", channel[self._new[channel]])
         if len(self._parts) > MOST_PARTS:
             newer = [self._parts.pop() for _ in range(MOST_PARTS // 2)]
             self._parts.append(join(newer[::-1]))

@@ -46,7 +46,7 @@ class Ticker:
         self.tick_seconds = Histogram("plantwatch_tick_seconds", about, registry=None, buckets=TICK_BUCKETS)
 
         self.engine, clean = recover(journal.state_dir, plan) or (Engine(plan.circuit, clock.now()), True)
-        self.late = LateSamples(self.engine)
+        self.late = LateSamples(self.engine, links.report)
         unsaved = 0 if clean else (SYNC_SECONDS + 1) * SECOND * clock.speed
         self.switch(plan, links, sent_before=self.engine.now + unsaved)
         # Nothing was heard while we were away.
@@ -55,10 +55,11 @@ class Ticker:
 
     def switch(self, plan: Plan, links: Links, sent_before: int = 0) -> None:
         """Go on with another plan, keeping all state that still applies."""
+        self.skipped.update(batch.name for batch in self.engine.running if not batch.shadow_of)  # they are given up
         tables, _ = revise(self.engine.snapshot(lasting=False), plan)
         self.engine = Engine(plan.circuit, self.engine.now, tables, live=True, report=links.report)
         del tables  # as large as the windows
-        self.late = LateSamples(self.engine, self.late)
+        self.late = LateSamples(self.engine, links.report, self.late)
         self.engine.skipped = self.skipped
         self.engine.feed_labs(links.labs())
         self.plan, self.links = plan, links

@@ -1,10 +1,12 @@
 """A historian that was down leaves no mark. Its silence must not pass for a value that held."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from plantwatch.engine.arrays import Floats, Times
+from plantwatch.engine.arrays import Floats, Indexes, Times
 from plantwatch.engine.intake import FAR_SLOWER, LEAST_LONGEST_AGE, Rules
-from plantwatch.engine.log import History, Samples
+from plantwatch.engine.log import History, Samples, take
 from plantwatch.values.quality import Status
 from plantwatch.values.times import NEVER, SECOND
 
@@ -12,21 +14,31 @@ LEAST_STEPS = 5  # between a signal's samples, before they show its pace
 LEAST_SILENCE = SECOND
 
 
-def with_holes(history: History, rules: Rules, following: Floats, *, up_to_now: bool) -> History:
+def with_holes(history: History, rules: Rules, following: Floats, firsts: Indexes, *, up_to_now: bool) -> History:
     """The history of one source, with a bad sample where a value that never expires is no longer vouched for.
 
-    That is where a signal has another value after a silence far longer than usual: one of all signals together, or its
-    own at the end. `following: [channels]` has the values that come after the history.
+    `following: [channels]` has the values that come after the history, and `firsts` each asset's first channel.
+    Each asset is judged alone, since a historian may have lost one controller and not the others.
     """
-    channel, time, _, value, _ = history.samples
-    if not len(channel):
+    samples = history.samples
+    edges = np.unique(np.append(np.searchsorted(samples.channel, firsts), len(samples.channel)))
+    assets = (history._replace(samples=take(samples, slice(*span))) for span in pairwise(edges.tolist()))
+    marks = [_holes(each, rules, following, up_to_now=up_to_now) for each in assets]
+    if not any(len(each.channel) for each in marks):
         return history
+    return History.of([samples, *marks], history.start, history.end, complete=history.complete)
+
+
+def _holes(history: History, rules: Rules, following: Floats, *, up_to_now: bool) -> Samples:
+    """Where a signal has another value after a silence far longer than usual: one of all, or its own at the end."""
+    channel, time, _, value, _ = history.samples
     last = np.diff(channel, append=-1) != 0  # of its signal
     until = np.where(last, history.end, np.roll(time, -1))
     changes = value != np.where(last, following[channel], np.roll(value, -1))
 
     channels = channel[last]
-    pace = _pace(channel[~last], (until - time)[~last], len(following))[channels]
+    signal = np.cumsum(last) - last  # its place among `channels`
+    pace = _pace(signal[~last], (until - time)[~last], len(channels))
     unpaced = np.where(rules.longest_age[channels] < NEVER, rules.longest_age[channels], LEAST_LONGEST_AGE)
     paced = np.maximum(FAR_SLOWER * pace, np.maximum(3 * rules.interval[channels], LEAST_SILENCE))
     allowed = np.where(pace > 0, paced, unpaced)  # [channels], the longest silence of each
@@ -47,10 +59,7 @@ def with_holes(history: History, rules: Rules, following: Floats, *, up_to_now: 
         ends[last] = np.minimum(ends[last], time.max() + 1)
 
     lost = changes & (ends < until) & (rules.max_age[channel] == NEVER)
-    if not lost.any():
-        return history
-    marks = Samples.of(channel[lost], ends[lost], 0, np.nan, Status.BAD)
-    return History.of([history.samples, marks], history.start, history.end, complete=history.complete)
+    return Samples.of(channel[lost], ends[lost], 0, np.nan, Status.BAD)
 
 
 def _pace(channel: Times, steps: Times, size: int) -> Times:

@@ -18,7 +18,7 @@ from plantwatch.engine.repair.windows import Repaired, as_taken
 from plantwatch.engine.runner import Runner
 from plantwatch.runtime.repair.asking import Asker, Unavailable
 from plantwatch.runtime.repair.chains import results_wanted, with_results
-from plantwatch.runtime.repair.pieces import pieces_of
+from plantwatch.runtime.repair.pieces import first_channels, pieces_of
 from plantwatch.runtime.ticker import Ticker
 from plantwatch.state import seeds
 
@@ -31,6 +31,7 @@ LONGEST_REST = 5.0  # seconds
 MODEL_SECONDS = 120.0  # for the monitors upstream to run on one piece
 CLEAR_SECONDS = 0.05  # before a tick closes, in which no piece is begun
 PATIENCE_SECONDS = 1.0  # for a quiet moment
+UPSTREAM_SECONDS = 3.0  # for a slow monitor; by then those that read its results have gone on without it
 TELL_SECONDS = 600.0  # between lines in the log
 
 
@@ -56,14 +57,14 @@ class Mender:
     async def take_offers(self) -> None:
         for gone in self._askers.keys() - self._ticker.engine.runners.values():  # in a reload
             del self._askers[gone]
-        with _Round(self._ticker, self._threads) as work:
+        async with _Round(self._ticker, self._threads) as work:
             await work.take_late_samples()
             await work.take_seeds()
         self._tell(work.values)
 
     async def ask(self) -> bool:
         """Whether it has asked in vain."""
-        with _Round(self._ticker, self._threads) as work:
+        async with _Round(self._ticker, self._threads) as work:
             await work.ask(self._askers)
         self._tell(work.values)
         return work.asked and not work.values
@@ -91,13 +92,15 @@ class _Round:
         self.values = 0  # that were put into windows
         self._seconds = 0.0  # of the event loop
 
-    def __enter__(self) -> "_Round":
+    async def __aenter__(self) -> "_Round":
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         for runner, parts in self._repaired.items():
-            if runner.watcher and self._ticker.engine is self._engine:
-                runner.watcher(as_taken(runner.wiring, parts))
+            if runner.watcher:
+                taken = await asyncio.to_thread(as_taken, runner.wiring, parts)  # as large as the windows
+                if self._ticker.engine is self._engine:
+                    runner.watcher(taken)
         if isinstance(error, Exception) and not isinstance(error, _Replaced):
             log.error("history could not be used", exc_info=error)
         return isinstance(error, Exception)
@@ -112,7 +115,9 @@ class _Round:
         ready = with_outputs(engine.circuit, stored & (present.verdict < BAD) & (present.expires >= engine.now))
         # The history for a long window also serves the shorter ones.
         for runner in sorted(engine.runners.values(), key=lambda each: -each.ring.steps * each.batch.period):
-            asker = askers[runner] = askers.get(runner) or Asker(engine, runner, links)
+            if runner not in askers:
+                askers[runner] = Asker(engine, runner, links, first_channels(self._ticker.plan))
+            asker = askers[runner]
             for lack in asker.lacks(ready):
                 self.asked = True
                 with suppress(Unavailable):
@@ -184,14 +189,17 @@ class _Round:
         return History.of([history.samples, samples], history.start, history.end, complete=history.complete)
 
     async def _quiet_moment(self) -> None:
-        """No job runs, so chained monitors are where a replay will find them, and no tick is about to close."""
-        ticker, deadline = self._ticker, time.monotonic() + PATIENCE_SECONDS
+        """No quick job runs, no tick is about to close, and chained monitors are where a replay will find them."""
+        ticker, began = self._ticker, time.monotonic()
         await asyncio.sleep(0)
         while True:
+            waited = time.monotonic() - began
             settled = ticker.workers.idle.is_set() or ticker.workers.has_slow_batches
+            in_step = not ticker.engine.waits_for_upstream or waited > UPSTREAM_SECONDS
             left = ticker.clock.seconds(ticker.next_step() - ticker.clock.now())
             shortest = ticker.clock.seconds(min((batch.period for batch in ticker.plan.batches), default=0))
-            if settled and (left > min(CLEAR_SECONDS, shortest / 3) or time.monotonic() > deadline):
+            clear = left > min(CLEAR_SECONDS, shortest / 3) or waited > PATIENCE_SECONDS
+            if settled and in_step and clear:
                 return
             await asyncio.sleep(0.005)
 

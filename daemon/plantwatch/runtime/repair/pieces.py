@@ -29,10 +29,15 @@ def needed_for(circuit: Circuit, channels: Indexes, period: int) -> tuple[Indexe
     return channels, reach + int(lead) + 2 * period
 
 
+def first_channels(plan: Plan) -> Indexes:
+    """`[assets]`; an asset's channels follow one another."""
+    return np.array([first for first, _ in plan.assets.values()], np.intp)
+
+
 def pieces_of(history: History, plan: Plan) -> Iterator[History]:
     """Of whole assets, since a monitor needs all its inputs. One asset's history may be cut in time."""
     circuit, channel = plan.circuit, history.samples.channel
-    firsts = np.array([first for first, _ in plan.assets.values()])
+    firsts = first_channels(plan)
     starts = np.searchsorted(channel, firsts)  # of each asset's samples
     samples = np.diff(starts, append=len(channel))
     cells = np.zeros(len(circuit.keys) + 1, np.int64)

@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plantwatch.engine.fields import Input
+from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult, join, take
 from plantwatch.runtime.repair import asking, mender, pieces
+from plantwatch.runtime.workers import Workers
 from plantwatch.state.recover import recover
 from plantwatch.values.times import HOUR, SECOND, Duration
 from plantwatch_export.playing.recording import play_recording
+from tests.support import until
 from tests.support.mending import Mending, Stored, between, plant_samples
 from tests.support.timeline import Sum, Timeline, ns
 
@@ -121,13 +125,23 @@ async def test_the_sources_clock_offset_applies_to_its_history(tmp_path):
     daemon.close()
 
 
-@pytest.mark.parametrize(("silent", "until"), [([0, 1], 250), ([0, 1], 299), ([1], 400)])
-async def test_a_value_is_not_held_through_the_historians_own_outage(tmp_path, silent, until):
+@pytest.mark.parametrize(("silent", "back"), [([0, 1], 250), ([0, 1], 299), ([1], 400)])
+async def test_a_value_is_not_held_through_the_historians_own_outage(tmp_path, silent, back):
     samples = plant_samples(2, 310)
-    lost = np.isin(samples.channel, silent) & (samples.time > ns(150)) & (samples.time < ns(until))
+    lost = np.isin(samples.channel, silent) & (samples.time > ns(150)) & (samples.time < ns(back))
     daemon = Mending(tmp_path, plain(window=200).plan, 299, Stored(take(samples, ~lost)))
     await daemon.play(samples, 300, 302)
     assert daemon.last() == ("gap", None)
+    daemon.close()
+
+
+async def test_nor_where_it_lost_one_asset_and_went_on_with_another(tmp_path):
+    line, samples = plain(window=200, assets=list("xy")), plant_samples(4, 310)
+    lost = (samples.channel < 2) & (samples.time > ns(150)) & (samples.time < ns(250))
+    daemon = Mending(tmp_path, line.plan, 299, Stored(take(samples, ~lost)))
+    await daemon.play(samples, 300, 302)
+    assert daemon.last(asset="x") == ("gap", None)
+    assert daemon.last(asset="y") == unbroken(line, samples, 302)[1]
     daemon.close()
 
 
@@ -172,6 +186,83 @@ async def test_what_no_historian_has_is_not_asked_for_for_ever(tmp_path):
     stored.calls.clear()
     await daemon.play(samples, 76, 80)
     assert not stored.calls
+    daemon.close()
+
+
+async def test_what_the_historian_gets_only_later_is_asked_for_a_few_times_more(tmp_path):
+    line, samples = plain(window=200, period=60), plant_samples(2, 330 * 60, every=60)
+    late = (samples.time > ns(200 * 60)) & (samples.time < ns(220 * 60))
+    never = samples.time < ns(125 * 60)
+    daemon = Mending(tmp_path, line.plan, 240 * 60 - 1, stored := Stored(take(samples, ~late & ~never)))
+    await daemon.play(samples, 240 * 60, 245 * 60, every=60)
+    stored.samples = take(samples, ~never)
+    await daemon.play(samples, 246 * 60, 315 * 60, every=60)
+    assert daemon.last()[0] is not None
+    stored.calls.clear()
+    await daemon.play(samples, 316 * 60, 325 * 60, every=60)
+    assert not stored.calls
+    assert [daemon.last()] == unbroken(line, samples, 325 * 60)
+    daemon.close()
+
+
+async def test_an_asset_whose_history_always_fails_does_not_hold_up_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(asking, "PIECE", 60)
+
+    class Failing(Stored):
+        async def read(self, indexes, start, end):
+            return None if 0 in indexes else await super().read(indexes, start, end)
+
+    line, samples = plain(assets=list("xy")), plant_samples(4, 60)
+    daemon = Mending(tmp_path, line.plan, 49, Failing(samples))
+    await daemon.play(samples, 50, 53)
+    assert daemon.last(asset="x")[0] is not None
+    assert daemon.last(asset="y") == unbroken(line, samples, 53)[1]
+    daemon.close()
+
+
+async def test_history_waits_for_a_slow_monitor_upstream_so_that_a_replay_agrees(tmp_path, monkeypatch):
+    line, samples = chained("poll", "last", 1), plant_samples(4, 60)
+    daemon = Mending(tmp_path, line.plan, 49, Stored(samples))
+    await daemon.play(samples, 50, 51, mend=False)
+    daemon.send(between(samples, 51, 52))
+    free, looks = threading.Event(), []
+    monkeypatch.setattr(mender, "UPSTREAM_SECONDS", 60)
+    monkeypatch.setattr(Workers, "has_slow_batches", property(lambda _: not looks.append(True)))
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "run", lambda job, run=Job.run: free.wait(60) and run(job))
+        tick = asyncio.create_task(daemon.step(52.5))
+        await until(lambda: daemon.ticker.engine.now == ns(52.5))
+        looks.clear()
+        asked = asyncio.create_task(daemon.mender.ask())
+        await until(lambda: looks)
+        free.set()
+        await asyncio.gather(tick, asked)
+    await daemon.play(samples, 53, 54)
+    daemon.close()
+    replayed = [each for _, results in play_recording(line.plan, tmp_path) for each in results.records()]
+    assert daemon.last()[0] is None
+    assert sorted(map(repr, replayed)) == sorted(map(repr, daemon.results))
+
+
+async def test_a_tick_whose_job_is_given_up_in_a_reload_counts_as_skipped(tmp_path):
+    daemon = Mending(tmp_path, plain().plan)
+    daemon.ticker.step(ns(1.5))
+    daemon.reload(plain().plan)
+    assert daemon.ticker.skipped == {"m": 1}
+    daemon.close()
+
+
+async def test_late_samples_that_find_no_room_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr("plantwatch.runtime.late.MAX_WAITING", 30)
+    monkeypatch.setattr("plantwatch.connectors.source.MAX_WAITING", 60)
+    samples = plant_samples(2, 50)
+    daemon = Mending(tmp_path, plain(window=60).plan, 50.5)
+    for first in range(0, 50, 10):
+        part = between(samples, first, first + 10)
+        daemon.inbox.add_history(part.channel, part.value, part.time, part.status)
+    await daemon.step(51.5)
+    kept = sum(len(part.channel) for part in daemon.ticker.late.take())
+    assert (kept, daemon.inbox.counts["dropped"]) == (20, 80)
     daemon.close()
 
 
