@@ -15,6 +15,7 @@ from plantwatch.connectors.opcua import trust as trusting
 from plantwatch.runtime.loop import run_async
 from plantwatch.values.config_lines import printable
 from plantwatch.values.errors import UserError, at
+from plantwatch.values.progress import progress_bar
 
 app = typer.Typer(help="Make our OPC UA certificate, or show and trust a server's.", add_completion=False)
 
@@ -108,7 +109,8 @@ def _fetch(peer: str) -> list[list[x509.Certificate]]:
         return [[certificates.read_certificate(Path(peer))]]
     login = connect.Login(url=peer)
     try:
-        offered = run_async(endpoints.discover(peer, login.timeout))
+        with progress_bar("asking the server"):
+            offered = run_async(endpoints.discover(peer, login.timeout))
     except connect.FAILURES as error:
         raise UserError(connect.explain(error, login)) from None
     _line("security", endpoints.describe_offers(offered))

@@ -16,11 +16,12 @@ from plantwatch.connectors.lab.source import LabSettings
 from plantwatch.engine.log import LabResult
 from plantwatch.runtime.setup import Setup
 from plantwatch.runtime.shards.layout import check_layout, claim, read_mark, shard_folders
-from plantwatch.state.lab import LabStore, latest
+from plantwatch.state.lab import LabStore, Report, latest
 from plantwatch.values.cells import Spelling
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.files import inert
+from plantwatch.values.progress import progress_bar, with_progress
 from plantwatch.values.times import format_time
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Add, withdraw or list lab results.")
@@ -44,7 +45,7 @@ def add(
     clock: ClockText = None,
 ) -> None:
     """Add a result, or correct the one with this sample time."""
-    _enter(config, signal, value, time, asset, shards, clock)
+    print(_enter(config, signal, value, time, asset, shards, clock))
 
 
 @app.command()
@@ -52,7 +53,7 @@ def withdraw(
     config: ConfigPath, signal: Name, time: Time, asset: Asset = None, shards: Shards = None, clock: ClockText = None
 ) -> None:
     """Take a result back, and undo its effect on the bias."""
-    _enter(config, signal, None, time, asset, shards, clock)
+    print(_enter(config, signal, None, time, asset, shards, clock))
 
 
 @app.command("list")
@@ -64,21 +65,29 @@ def list_results(
     shards: Shards = None,
 ) -> None:
     """Print the stored results as CSV, which `train` and `replay` read."""
-    setup = Setup.load(config)
-    stores = _stores(setup, _bindings(setup, signal, asset), shards, check_layout)
-    reports = [each for store in stores for each in store.reports()]
-    shown = reports if every else [each for each in latest(reports) if each.result.value is not None]
+    with progress_bar("reading the results"):
+        setup = Setup.load(config)
+        stores = _stores(setup, _bindings(setup, signal, asset), shards, check_layout)
+        reports = [each for store in stores for each in store.reports()]
+        shown = reports if every else [each for each in latest(reports) if each.result.value is not None]
+        rows = [_row(each) for each in with_progress(shown, "listing the results")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["sample_time", "reported_time", "asset", "signal", "value", "origin"])
-    for _, origin, result in shown:
-        names = inert(result.asset), inert(result.signal)
-        value = "withdrawn" if result.value is None else f"{result.value:.12g}"
-        writer.writerow([format_time(result.sample_time), format_time(result.reported_time), *names, value, origin])
+    writer.writerows(rows)
 
 
+def _row(report: Report) -> list[str]:
+    result = report.result
+    names = inert(result.asset), inert(result.signal)
+    value = "withdrawn" if result.value is None else f"{result.value:.12g}"
+    return [format_time(result.sample_time), format_time(result.reported_time), *names, value, report.origin]
+
+
+@progress_bar("storing the result")
 def _enter(
     config: Path, name: str, text: str | None, time: str, asset: str | None, shards: int | None, clock: str | None
-) -> None:
+) -> str:
+    """Says what has changed."""
     setup, now = Setup.load(config), (Clock.parse(clock) if clock else Clock()).now()
     binding, *others = _bindings(setup, name, asset)
     if others:
@@ -96,10 +105,9 @@ def _enter(
     if value is None and sampled not in standing:
         raise UserError(f"there is no result for {sample}; `plantwatch lab list` shows the sample times")
     if not store.add([(LabResult(binding.asset, name, sampled, max(now, sampled), value), "always")], "command"):
-        print(f"{sample}: unchanged")
-    else:
-        was = "" if before is None else f" (was {before})"
-        print(f"{sample}: withdrawn{was}" if value is None else f"{sample}: {value:g}{was}")
+        return f"{sample}: unchanged"
+    was = "" if before is None else f" (was {before})"
+    return f"{sample}: withdrawn{was}" if value is None else f"{sample}: {value:g}{was}"
 
 
 def _bindings(setup: Setup, name: str | None, asset: str | None) -> list[Binding]:

@@ -31,7 +31,8 @@ def reshard_command(
     offline: Annotated[bool, typer.Option("--offline", help="Give up lab results that wait at a broker.")] = False,
 ) -> None:
     """Move assets' windows, lab results, events and unsent results to their new shards. Safe to interrupt or repeat."""
-    whole = Setup.load(config)
+    with progress_bar("loading the config"):
+        whole = Setup.load(config)
     folders = find(whole.state_dir, dict(map(_parse_place, state_dir or [])), shards)
     if not any(read_mark(each.path) for each in folders):
         raise UserError(f"{whole.state_dir}: holds no state to move; for shards on other volumes, give --state-dir")
@@ -39,7 +40,8 @@ def reshard_command(
     with ExitStack() as stack:
         for folder in folders:
             stack.enter_context(locked(folder.path))
-        finish(folders)
+        with progress_bar("looking for an unfinished move"):
+            finish(folders)
         # A shard that was started early, under the new number, has less to give than the one that served before.
         holders = sorted((each for each in folders if each.shards is not None), key=lambda each: each.shards == shards)
         if not _settled(folders, shards):

@@ -20,6 +20,7 @@ from plantwatch.state.revise import check_successor
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at, suggest
 from plantwatch.values.files import write_atomically
+from plantwatch.values.progress import progress_bar
 
 Users = dict[Path, list[Identity]]  # by model file
 BY_HAND = "if you mean that, change the config's alerts to suit, and name the new file in its `model`"
@@ -35,7 +36,8 @@ def swap_command(
     """Replace a model's file, once the config is known to load with the new one. A running daemon then reloads."""
     if back == (new is not None):
         raise UserError("give either a new bundle or --back")
-    setup = Setup.load(config)
+    with progress_bar("loading the config"):
+        setup = Setup.load(config)
     users = _users(setup)
     model = _choose(setup, users, monitor, asset)
     new = new or _previous(setup, model)
@@ -49,7 +51,7 @@ def swap_command(
     if old and old.digest == bundle.digest:
         print(f"{model} is this bundle already ({bundle.id}).")
         return
-    with at(f"{new} is refused, and nothing was changed"):
+    with at(f"{new} is refused, and nothing was changed"), progress_bar("checking the models"):
         plan = replace(setup, tasks=Tasks(setup.tasks, instead={model: bundle})).plan()
         if not back:  # the present file may be the mistake
             _check_against_present(setup, plan, users[model])

@@ -36,7 +36,8 @@ def dashboards_command(
     provisioning: Annotated[str, typer.Option(help="Where Grafana will see grafana/.")] = "/etc/grafana/provisioning",
 ) -> None:
     """Write dashboards and alert rules for Grafana and Prometheus."""
-    setup = Setup.load(config)
+    with progress_bar("loading the config"):
+        setup = Setup.load(config)
     targets = target or [re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", setup.config.http.listen)]
     for each in targets:
         if not re.fullmatch(r"[^\s/]+:\d+", each):
@@ -70,12 +71,12 @@ def dashboards_command(
         "grafana/dashboards/plantwatch.yaml": {"apiVersion": 1, "providers": [provider]},
         ALERTING: grafana_rules(rules, earlier),
     }
-    files = {out / name: f"# {NOTE}\n{_yaml(table)}" for name, table in tables.items()}
     folder = out / "grafana" / BOARDS
-    files |= {
-        folder / f"{each['uid']}.json": json.dumps({"description": NOTE} | each, indent=1) + "\n" for each in boards
-    }
-    _replace(files, folder)
+    with progress_bar("writing the files"):
+        files = {out / name: f"# {NOTE}\n{_yaml(table)}" for name, table in tables.items()}
+        for board in boards:
+            files[folder / f"{board['uid']}.json"] = json.dumps({"description": NOTE} | board, indent=1) + "\n"
+        _replace(files, folder)
     print(f"Wrote {len(boards)} dashboards and {len(rules)} alert rules.")
     print(f"Prometheus  --config.file={out / 'prometheus/prometheus.yml'}")
     print(f"Grafana     copy or mount {out / 'grafana'} at {provisioning}, and restart it")

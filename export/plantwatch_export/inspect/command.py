@@ -74,7 +74,8 @@ def inspect_command(
 def _inspect_bundle(model: Path, as_json: bool, config: Path | None) -> None:
     from plantwatch_export.inspect.starter_config import BundleView  # history needs no onnxruntime
 
-    loaded = BundleView(model)
+    with progress_bar("loading the model"):
+        loaded = BundleView(model)
     if as_json:
         print_json(replace(loaded.manifest, example=None))
     else:

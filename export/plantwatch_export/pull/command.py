@@ -39,7 +39,8 @@ def pull_command(
     set_up_logging(level=logging.WARNING)
     if out.suffix.lower() not in WRITERS or out.is_dir():
         raise UserError(f"--out: {out} must be a file whose name ends in {' or '.join(WRITERS)}")
-    setup = Setup.load(config, need_monitor=False)
+    with progress_bar("loading the config"):
+        setup = Setup.load(config, need_monitor=False)
     notices: list[str] = []
     with at(config):
         groups = find_groups(setup, notices)

@@ -49,14 +49,15 @@ def seed_command(
     options: ReadOptions,
 ) -> None:
     """Fill a config's windows from history that reaches up to now."""
-    setup = Setup.load(config, Shard.parse(shard) if shard else None)
+    with progress_bar("loading the config"):
+        setup = Setup.load(config, Shard.parse(shard) if shard else None)
     if len(history) == 1 and is_recording(history[0]):
         run_column = "asset"  # a recording, read as history
     check_layout(setup)
     running, delay = in_use(setup.state_dir), parse_delay(lab_delay)
     if running and (lab or lab_delay):
         raise UserError("a running daemon uses its own lab results; leave out --lab and --lab-delay, or stop it first")
-    with progress_bar("loading the config"):
+    with progress_bar("loading the models"):
         playback = Playback(setup, history, options, run_column=run_column, lab=lab, lab_delay=0 if running else delay)
         if lacks_zone(playback.notices):  # hours out, it would fill the windows with the wrong rows
             raise UserError('the history\'s times have no zone; give --timezone, such as "Europe/Berlin" or "UTC"')

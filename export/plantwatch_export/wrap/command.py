@@ -62,7 +62,7 @@ def wrap_command(
     if is_among(out, [model, *(history or ())]):
         raise UserError(f"{out}: is being read; give --out another name")
     signals = _inputs(inputs) if inputs else ()
-    with at(model):
+    with at(model), progress_bar("loading the model"):
         graph = Graph.load(model)
         signals = signals or tuple(map(Input, column_names(graph)))
     if window * len(signals) > MAX_VALUES:
