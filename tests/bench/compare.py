@@ -3,7 +3,6 @@
 The commands run within this process, since Python's start and the imports would count twice for the replays.
 """
 
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,11 +30,7 @@ def history(days, seed, start):
 
 
 def seconds(*arguments):
-    def run():
-        with suppress(SystemExit):
-            command(*arguments)
-
-    return cpu(run, rounds=1)
+    return cpu(command, *arguments, rounds=1)
 
 
 def main(folder):

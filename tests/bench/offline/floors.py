@@ -13,7 +13,9 @@ from plantwatch.monitors.bundle import Bundle
 from tests.bench.offline.timing import command, cpu
 
 FORMS = "csv", "parquet"
-HEADER = ["CSV to CSV", "CSV to Parquet", "Parquet to CSV", "Parquet to Parquet", "seed, CSV", "seed, Parquet"]
+REPLAYS = [("csv", "csv"), ("csv", "parquet"), ("parquet", "parquet"), ("parquet", "jsonl")]
+HEADER = [*(f"{given} to {made}" for given, made in REPLAYS), *(f"seed, {given}" for given in FORMS)]
+CHUNKS = 2**13, 2**15, 2**17  # input values for one run of the bare model; the quickest counts
 
 
 def ratios(plant, folder):
@@ -29,7 +31,7 @@ def ratios(plant, folder):
         with patch("time.time_ns", return_value=plant.frame["time"].max().value):  # the history reaches up to now
             command("seed", folder / "plant.toml", folder / f"history.{given}", *options)
 
-    ours = {(given, made): cpu(replay, given, made, rounds=1 + (given == made)) for given in FORMS for made in FORMS}
+    ours = {forms: cpu(replay, *forms) for forms in REPLAYS}
     reading = {
         "csv": cpu(pd.read_csv, folder / "history.csv", parse_dates=["time"]),
         "parquet": cpu(pd.read_parquet, folder / "history.parquet"),
@@ -39,10 +41,11 @@ def ratios(plant, folder):
     writing = {  # pandas is so slow at writing CSV that any replay would pass
         "csv": cpu(pyarrow.csv.write_csv, pyarrow.csv.read_csv(folder / "out.csv"), folder / "floor.csv"),
         "parquet": cpu(results.to_parquet, folder / "floor.parquet"),
+        "jsonl": cpu(results.to_json, folder / "floor.jsonl", orient="records", lines=True, date_format="iso"),
     }
     found = [seconds / (reading[given] + running + writing[made]) for (given, made), seconds in ours.items()]
     if "run" not in plant.frame:  # runs that end at different times fill no window
-        found += [cpu(seed, given, rounds=1) / (reading[given] + running) for given in FORMS]
+        found += [cpu(seed, given) / (reading[given] + running) for given in FORMS]
     return found, 1e6 * ours["parquet", "parquet"] / len(results)
 
 
@@ -58,11 +61,11 @@ def bare_model(plant):
     else:
         rows = plant.frame.iloc[:, 1:].to_numpy(np.float32).reshape(len(plant.frame), -1, len(inputs)).swapaxes(0, 1)
     rows = np.ascontiguousarray(rows)  # [assets, ticks, inputs]
-    size = max(2**17 // (manifest.window * len(inputs)), 1)
 
-    def run():
+    def run(values):
+        size = max(values // (manifest.window * len(inputs)), 1)
         for windows in sliding_window_view(rows, manifest.window, axis=1).swapaxes(2, 3):
             for start in range(0, len(windows), size):
                 session.run(None, {name: np.ascontiguousarray(windows[start : start + size])})
 
-    return cpu(run)
+    return min(cpu(run, values, rounds=1) for values in CHUNKS)

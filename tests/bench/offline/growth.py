@@ -113,11 +113,25 @@ def wrap(folder, **size):
     return partial(command, "wrap", folder / "own.onnx", *described, *given, "--out", folder / "wrapped.onnx")
 
 
-def check(folder, assets=1, columns=10):
+def compare(folder, **size):
+    inputs = tags(size.get("columns", 10))
+    models = [summing_model(folder / f"{gain}.onnx", inputs, 15, gain=gain) for gain in (1, 2)]
+    return partial(command, "compare", *models, *_given(folder, **size))
+
+
+def _config(folder, assets=1, columns=10):
     names = [f"pump{number}" for number in range(assets)]
     model = summing_model(folder / "sum.onnx", tags(columns))
     Plant(waves(2, tags(columns)), dict.fromkeys(tags(columns)), model, names).write(folder)
-    return partial(command, "check", folder / "plant.toml")
+    return folder / "plant.toml"
+
+
+def check(folder, **size):
+    return partial(command, "check", _config(folder, **size))
+
+
+def dashboards(folder, **size):
+    return partial(command, "dashboards", _config(folder, **size), "--out", folder / "boards")
 
 
 def _watched_lab(folder, results):
@@ -179,6 +193,11 @@ CASES = [
     (wrap, "rows", 20_000, {}),
     (wrap, "columns", 30, {}),
     (wrap, "runs", 50, {"rows": 100}),
+    (compare, "rows", 20_000, {}),
+    (compare, "columns", 30, {}),
+    (compare, "runs", 50, {"rows": 100}),
+    (dashboards, "assets", 1000, {}),
+    (dashboards, "columns", 50, {}),
     (check, "assets", 1000, {}),
     (check, "columns", 200, {}),
     (lab_add, "results", 3000, {}),

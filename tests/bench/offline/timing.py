@@ -5,6 +5,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 
 from plantwatch.cli import main
+from plantwatch_export.compare.command import NOT_SAFE
 
 
 def cpu(function, *arguments, rounds=2, **options):
@@ -23,5 +24,5 @@ def command(*arguments):
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             main(list(map(str, arguments)))
     except SystemExit as end:
-        if end.code:
+        if end.code not in (None, 0, NOT_SAFE):
             raise
