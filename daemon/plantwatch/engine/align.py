@@ -16,6 +16,7 @@ from plantwatch.values.times import NEVER
 GOOD_COVERAGE, LEAST_COVERAGE = 0.9, 0.5
 LATE_FOR_TICKS = 30  # how long `late` stays on a signal that is sent only when it changes
 _MAX_PARTS, _MAX_WAITING = 64, 100_000  # beyond these, changes are folded in without waiting for a tick
+MANY_CHANGES = 4096  # so many are placed at once, while they are in the processor's cache
 
 
 class Rows(NamedTuple):
@@ -61,9 +62,11 @@ class Aligner:
         return np.asarray(self._column[channels] + len(self.channels) * mean, np.intp)
 
     def add(self, changes: Changes) -> None:
-        """Changes of its own channels. They are looked at together when a tick is due, which is much cheaper."""
+        """Changes of its own channels. A few wait to be looked at together, which is much cheaper."""
         self._arrived.append((changes, self.watermark))
         self._waiting += len(changes.at)
+        if len(changes.at) >= MANY_CHANGES:
+            self._pending.append(self._place_arrived())
         if self._outages:
             self._outages.add(self._column.take(changes.channel), changes)
 

@@ -4,7 +4,7 @@ A spell is the number of ticks for which an input shows one value, less those at
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -142,9 +142,13 @@ class Stillness:
     def _catch_up(self) -> Mask:
         values, verdicts, gate = map(np.concatenate, zip(*self._waiting, strict=True))
         state, self._waiting = self._state, []
-        missing = (verdicts >= BAD) | (gate >= BAD)[..., None] | ~self._watched
+        # numpy is quick along the axis that lies together in memory. In a replay, the long one is that of the ticks.
+        order: Literal["C", "F"] = "F" if len(values) > values[0].size else "C"
+        missing = np.asarray(verdicts >= BAD, order=order)
+        missing |= (gate >= BAD)[..., None]
+        missing |= ~self._watched
         with np.errstate(over="ignore"):  # the values of bad samples may be anything
-            values = values.astype(np.float32)
+            values = values.astype(np.float32, order)
         known, peak = self._habits, state["peak"][None]
         if self._unranged.any():  # the greatest value so far stands in for the mean
             peak = np.maximum(np.where(missing, 0, np.abs(values)), peak)

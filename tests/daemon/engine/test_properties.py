@@ -3,12 +3,14 @@
 import math
 import statistics
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plantwatch.engine import align
 from plantwatch.engine.core import Engine
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import FIRST, Samples
@@ -145,9 +147,10 @@ AGGREGATES, CUTS = st.sampled_from(["last", "mean"]), st.sets(st.integers(0, END
 
 
 @settings(max_examples=150)
-@given(logs(), AGGREGATES, CUTS)
-def test_the_engine_agrees_with_the_reference(log, aggregate, cuts):
-    assert run(log, aggregate, cuts) == reference(log, aggregate)
+@given(logs(), AGGREGATES, CUTS, st.sampled_from([4, align.MANY_CHANGES]))
+def test_the_engine_agrees_with_the_reference(log, aggregate, cuts, many):
+    with patch.object(align, "MANY_CHANGES", many):
+        assert run(log, aggregate, cuts) == reference(log, aggregate)
 
 
 @settings(max_examples=30)
