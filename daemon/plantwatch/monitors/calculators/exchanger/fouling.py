@@ -141,7 +141,8 @@ class Fouling(Stage):
         sudden = np.abs(resistance - expected) > np.maximum(SURPRISING * spread, LEAST_STEP * expected)
         better = np.where(sudden & (resistance < expected), own["better"] + 1, 0)
         cleaned = better >= CLEANED_AFTER
-        tracker = tracker.where(cleaned, tracker.restarted(mean))
+        if cleaned.any():
+            tracker = tracker.where(cleaned, tracker.restarted(mean))
         tracker = tracker.where(~sudden | cleaned, tracker.updated(mean))
 
         scatter = own["scatter"] + _MEMORY * (own["squares"] / own["ticks"] - own["scatter"])
@@ -153,6 +154,8 @@ class Fouling(Stage):
             "watches": own["watches"] + 1,
         }
         changes |= {name: np.zeros_like(own[name]) for name in ("ticks", "sums", "squares", "unseen")}
+        if ended.all():
+            return changes
         return {name: np.where(ended, array.T, own[name].T).T for name, array in changes.items()}
 
     def _tracker(self, own: Arrays, typical: Floats) -> tuple[Tracker, Flags]:

@@ -73,6 +73,8 @@ class Tracker(NamedTuple):
         """Itself, with the chosen assets from the other."""
         if not chosen.any():
             return self
+        if chosen.all():
+            return other
         return type(self)._make(np.where(chosen, theirs.T, mine.T).T for mine, theirs in zip(self, other, strict=True))
 
     def expected(self, readings: Floats) -> tuple[Floats, Floats]:
@@ -128,6 +130,6 @@ class Tracker(NamedTuple):
 
 def _variance(terms: Floats, covariance: Floats) -> Floats:
     """Of a weighted sum, for `terms: [..., assets, n]` and `covariance: [assets, n, n]`."""
-    by_asset = np.moveaxis(terms.reshape(-1, *terms.shape[-2:]), 1, 0)
+    by_asset = terms.reshape(-1, *terms.shape[-2:]).swapaxes(0, 1)
     variance = np.einsum("ati,ati->ta", by_asset @ covariance, by_asset)
     return np.asarray(np.maximum(variance, 0).reshape(terms.shape[:-1]))

@@ -81,13 +81,11 @@ class Envelopes:
     def misfit(self, means: Floats, keys: Indexes, without: Indexes | None = None) -> Floats:
         """`[n, stages]`. `without: [n]` is a signal to leave out of account, or -1."""
         if without is None and len(keys) and (keys == (key := keys.item(0))).all():  # as for like assets at rest
-            white = (means - self._means[key]) @ self._whitening[key].astype(float)
-            return np.asarray(np.einsum("sni,sni->sn", white, white).T)
+            return _misfit(means, self._means[key], self._whitening[key].astype(float))
 
         misfit = np.empty((len(keys), self.stages), order="F")  # callers reduce over the few stages
         for rows, centres, whitening in self._alike(keys):
-            white = (means[rows][:, None] - centres) @ whitening
-            misfit[rows] = np.einsum("gsri,gsri->grs", white, white)
+            misfit[rows] = _misfit(means[rows][:, None], centres, whitening)
         if without is not None and len(some := (without >= 0).nonzero()[0]):
             left_out, _ = self._by_stage(means[some], keys[some])
             misfit[some] = left_out[np.arange(len(some)), :, without[some]]
@@ -126,6 +124,14 @@ class Envelopes:
         for rows in parts:
             own = keys.take(rows[:, 0])
             yield rows, self._means.take(own, axis=0), self._whitening.take(own, axis=0).astype(float)
+
+
+def _misfit(points: Floats, centres: Floats, whitening: Floats) -> Floats:
+    """`[..., n, stages]`, for `points: [..., n, inputs]` that broadcast against `centres: [..., stages, 1, inputs]`."""
+    offsets = np.ascontiguousarray(points.mT) - centres.mT  # numpy is quickest with the long axis last
+    white = whitening.mT @ offsets
+    misfit: Floats = np.einsum("...in,...in->...n", white, white)
+    return misfit.mT
 
 
 def with_signal(windows: NDArray[Any], signals: Indexes, values: Floats) -> NDArray[Any]:

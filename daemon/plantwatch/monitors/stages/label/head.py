@@ -38,7 +38,7 @@ class HeadNames:
         self.probabilities = f"{prefix}probabilities"
         self.drivers = f"{prefix}drivers"
 
-        self.means = f"{prefix}means"  # [inputs], of the window
+        self.means = "means"  # [inputs], of the window, and so the same for every head
         self.leader = f"{prefix}leader"  # the key of the most probable label's envelope
         self.misfit = f"{prefix}misfit"  # [stages], against the leader's envelope and without the suspect
         self.suspect = f"{prefix}suspect"  # a signal, or -1

@@ -14,7 +14,7 @@ class Misfit(Stage):
 
     def run(self, block: Block, state: State) -> Outcome:
         names, envelopes = self._names, self._envelopes
-        means = means_of(block.windows)
+        means = block.notes[names.means] if names.means in block.notes else means_of(block.windows)
         keys = envelopes.first + block.values[names.probabilities].argmax(2)
         misfit = envelopes.misfit(means.reshape(keys.size, -1), keys.ravel()).reshape(*keys.shape, -1)
         return Outcome(notes={names.means: means, names.leader: keys, names.misfit: misfit})
