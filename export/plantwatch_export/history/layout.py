@@ -93,8 +93,17 @@ def name_columns(header: list[str], groups: list[str], notices: list[str]) -> li
 def _clock(rows: list[list[str]]) -> int | None:
     """The first column that is rich in dates. Later rows count for more, since export details hold dates too."""
     rows = list(filter(any, rows))
-    scores = [sum(number for number, cell in enumerate(cells, 1) if is_date(cell)) for cells in zip(*rows, strict=True)]
-    return scores.index(max(scores)) if max(scores) * 8 >= len(rows) * (len(rows) + 1) else None
+    total = len(rows) * (len(rows) + 1) // 2
+    best, to_beat = None, total * 3 // 4 + 1  # the weight of a column's cells that are no dates
+    for column in range(len(rows[0])):
+        others = 0
+        for number in range(len(rows), 0, -1):
+            others += number * (not is_date(rows[number - 1][column]))
+            if others >= to_beat:  # in a wide file, most columns are out at once
+                break
+        else:
+            best, to_beat = column, others
+    return best
 
 
 def _is_data(row: list[str], clock: int | None) -> bool:
