@@ -85,7 +85,7 @@ def replay_frame(
     tally.events.add_stored(playback.stored_events())
     blocks = tally.watch(scoring.watch(playback) if scoring else playback)
     with threadpool_limits(1, "blas"):  # the products are small, and idle threads that spin would double the CPU
-        table = pa.Table.from_batches(map(columns.rows, blocks), columns.schema)
+        table = pa.Table.from_batches(columns.rows(blocks), columns.schema)
     summary = tally.summary(playback.notices)
     summary.scores = scoring.scorecard() if scoring else None
     return Replayed(decoded(table).to_pandas(), summary)

@@ -115,7 +115,7 @@ class Together:
         labs: list[LabResult] = []
         for run in self.runs:
             shift = self._shift(run)
-            tags |= {key: _moved_tag(tag, shift) for key, tag in run.tags.items()} if shift else run.tags
+            tags |= _moved_tags(run.tags, shift) if shift else run.tags
             labs += [_moved_lab(each, shift) for each in run.labs] if shift else run.labs
         return Player(self._plan, tags, labs, until + max(map(self._shift, self.runs)))
 
@@ -136,8 +136,10 @@ class Together:
         return self.runs[0].first - run.first
 
 
-def _moved_tag(tag: Tag, shift: int) -> Tag:
-    return Tag(tag.time + shift, tag.value, tag.status, tag.unit)
+def _moved_tags(tags: Tags, shift: int) -> Tags:
+    clocks = {id(tag.time): tag.time for tag in tags.values()}  # the columns of a file mostly share one
+    moved = {clock: time + shift for clock, time in clocks.items()}
+    return {key: Tag(moved[id(tag.time)], tag.value, tag.status, tag.unit) for key, tag in tags.items()}
 
 
 def _moved_lab(lab: LabResult, shift: int) -> LabResult:

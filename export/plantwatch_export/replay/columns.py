@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from plantwatch.engine.results import Results
 from plantwatch.engine.task import Batch
 from plantwatch.values.times import MILLISECOND
 
+FEW_ROWS = 4096  # making a column of fewer costs more than its values do
 TEXT = pa.dictionary(pa.int32(), pa.string())
 _HEAD = {"time": pa.timestamp("ms", "UTC")} | dict.fromkeys(
     ("asset", "monitor", "quality", "reason", "signal", "model"), TEXT
@@ -50,25 +52,30 @@ class Columns:
         else:
             yield field.name, pa.list_(number) if field.steps else number
 
-    def rows(self, results: Results) -> pa.RecordBatch:
-        """Rows go tick by tick, and asset by asset within a tick."""
-        batch, verdicts = results.batch, results.verdicts.ravel()
+    def rows(self, blocks: Iterable[Results]) -> Iterator[pa.RecordBatch]:
+        """Rows go block by block, then tick by tick, and asset by asset within a tick."""
+        return map(self._rows, _alike(blocks))
+
+    def _rows(self, blocks: Sequence[Results]) -> pa.RecordBatch:
+        first, batch = blocks[0], blocks[0].batch
+        verdicts = np.concatenate([each.verdicts.ravel() for each in blocks])
+        times = np.concatenate([(each.times // MILLISECOND).repeat(len(each.batch.assets)) for each in blocks])
         count, bad = len(verdicts), verdicts >= BAD
-        asset = np.arange(count) % len(batch.assets)
+        asset = _asset_numbers(blocks)
         distinct, index = np.unique(verdicts, return_inverse=True)
-        quality, reason, signal = zip(*map(results.explain, distinct), strict=True)
+        quality, reason, signal = zip(*map(first.explain, distinct), strict=True)
         columns = {
-            "time": pa.array((results.times // MILLISECOND).repeat(len(batch.assets))).view(_HEAD["time"]),
-            "asset": _text(batch.assets, asset),
+            "time": pa.array(times).view(_HEAD["time"]),
+            "asset": _text([name for each in blocks for name in each.batch.assets], asset),
             "monitor": _text([batch.name], np.zeros(count, int)),
             "quality": _text(quality, index),
             "reason": _text(reason, index),
             "signal": _text(signal, index),
-            "model": _text(results.models, asset),
+            "model": _text([model for each in blocks for model in each.models], asset),
         }
-        for field in batch.fields if results.values else ():
-            names, values = self._names[batch.name, field], results.values[field.name]
-            values = values.reshape(count, *values.shape[2:])
+        for field in batch.fields if first.values else ():
+            names = self._names[batch.name, field]
+            values = np.concatenate([_by_result(each.values[field.name]) for each in blocks])
             if field.labels:
                 columns[names[0]] = _labels(field.labels, values, bad)
             elif field.steps and not self._flat:
@@ -82,6 +89,43 @@ class Columns:
                 }
         arrays = [columns[each.name] if each.name in columns else pa.nulls(count, each.type) for each in self.schema]
         return pa.record_batch(arrays, schema=self.schema)
+
+
+def _alike(blocks: Iterable[Results]) -> Iterator[list[Results]]:
+    """The blocks in order, with small ones of the same columns together, as those of short runs are."""
+    for _, same in groupby(blocks, _kind):
+        some: list[Results] = []
+        count = 0
+        for results in same:
+            some.append(results)
+            count += results.verdicts.size
+            if count >= FEW_ROWS:
+                yield some
+                some = []
+                count = 0
+        if some:
+            yield some
+
+
+def _kind(results: Results) -> object:
+    batch = results.batch
+    return batch.name, batch.fields, batch.common.dtype, batch.signal_names, bool(results.values)
+
+
+def _asset_numbers(blocks: Sequence[Results]) -> NDArray[np.intp]:
+    """Of each result, into the assets of one block after another."""
+    numbers = []
+    start = 0
+    for results in blocks:
+        end = start + len(results.batch.assets)
+        numbers.append(np.tile(np.arange(start, end), len(results.times)))
+        start = end
+    return np.concatenate(numbers)
+
+
+def _by_result(values: NDArray[Any]) -> NDArray[Any]:
+    """`[ticks, assets, ...]` -> `[results, ...]`."""
+    return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
 
 def _nullable(values: NDArray[Any], valid: NDArray[np.bool_]) -> pa.Array:

@@ -32,9 +32,10 @@ def _json_lines(blocks: Iterable[Results], batches: Sequence[Batch], file: Binar
 
 def _tables(blocks: Iterable[Results], columns: Columns) -> Iterator[pa.Table]:
     parts, size = [], 0
-    for results in blocks:
-        parts.append(columns.rows(results))
-        if (size := size + parts[-1].get_total_buffer_size()) > TABLE_BYTES:
+    for rows in columns.rows(blocks):
+        parts.append(rows)
+        size += rows.get_total_buffer_size()
+        if size > TABLE_BYTES:
             yield pa.Table.from_batches(parts)
             parts, size = [], 0
     if parts:
