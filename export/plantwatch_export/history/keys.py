@@ -20,6 +20,7 @@ from plantwatch_export.history.values import is_measured, read_names, sample
 
 MOST_PAIRED = 8  # candidates that are tried two at a time
 _MOST_JUDGED = 200_000  # rows that are enough to see whether series take turns
+LABEL = re.compile(r"(?i)label|class|anomaly|fault|event")  # the heading of a column that says what was happening
 _WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
 _MEASURED = re.compile(r"[-+]?(\d[\d ,.]*)?[.,]\d+([eE][-+]?\d+)?(\s*[^\d\s]\S*)?")
 
@@ -62,9 +63,10 @@ class _Pace(NamedTuple):
     scatter: float  # how far they are from it, in the mean of all but the worst
 
     @classmethod
-    def of(cls, steps: Ints, series: Ints) -> "_Pace":
-        usual = pd.Series(steps).groupby(series).transform("median").to_numpy()
-        off = np.abs(steps - usual)
+    def of(cls, steps: Ints, series: Ints, judged: NDArray[np.bool_] | slice = slice(None)) -> "_Pace":
+        """All the steps show what is usual, even if only some are `judged`."""
+        usual = pd.Series(steps).groupby(series).transform("median").to_numpy()[judged]
+        off = np.abs(steps[judged] - usual)
         return cls(bool((off <= 0.1 * usual).mean() > 0.85), float(np.minimum(off, np.quantile(off, 0.9)).mean()))
 
 
@@ -170,10 +172,13 @@ class Keys:
 
     def _take_turns(self, key: Candidate, series: Ints, values: list[str], long: bool) -> bool:
         """Whether the key's series run side by side. The rows of one label follow each other instead."""
+        if LABEL.fullmatch(key.heading) and not long:
+            return False
         rows = np.lexsort((self._time, series))[:_MOST_JUDGED]
         time, codes, series = self._time[rows], key.codes[rows], series[rows]
         within = series[1:] == series[:-1]
-        turns = np.flatnonzero(within & (codes[1:] != codes[:-1])) + 1  # rows that follow one of another key
+        turned = within & (codes[1:] != codes[:-1])
+        turns = np.flatnonzero(turned) + 1  # rows that follow one of another key
         own = self._joined(series, Candidate(key.heading, codes, key.words))
         before = pd.Series(np.arange(len(rows))).groupby(own).shift().fillna(-1).to_numpy(int)  # of the same key
         returns = turns[before[turns] >= 0]
@@ -182,12 +187,19 @@ class Keys:
             return False
 
         later = np.flatnonzero(before >= 0)
-        merged = _Pace.of(np.diff(time)[within], series[1:][within])
-        apart = _Pace.of(time[later] - time[before[later]], own[later])
+        merged_steps = np.diff(time)[within], series[1:][within]
+        own_steps = time[later] - time[before[later]], own[later]
+        merged = _Pace.of(*merged_steps)
+        apart = _Pace.of(*own_steps)
         # Three shifts that each take a sample are as far off their own times as off those of the whole day.
         if apart.steady and not merged.steady and apart.scatter < merged.scatter / 3:
             return True
         if merged.steady and not apart.steady:
+            return False
+        # A rare label hardly disturbs the pace of the usual one. But it takes rows from it, where a series adds rows.
+        keeps_the_clock = _Pace.of(*merged_steps, judged=turned[within]).steady
+        leaves_holes = not _Pace.of(*own_steps, judged=np.isin(later, returns)).steady
+        if keeps_the_clock and leaves_holes and not key.named:
             return False
         if key.named or (key.in_blocks and len(returns) > 2 * key.count and (key.words or apart.steady)):
             return True

@@ -126,3 +126,17 @@ def test_shifts_and_times_of_day_are_no_keys():
     assert list(read_history(shifts).tags) == ["ash", "shift"]
     daily = pd.DataFrame({"time": times, "sun": times.hour * 10.5, "clock": times.strftime("%H:%M")})
     assert list(read_history(daily).tags) == ["sun", "clock"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "upset_rows", "jitter_ms"),
+    [("mode", [0], 0), ("mode", [0, 1], 0), ("label", [0], 400), ("label", range(0, 40, 2), 0)],
+    ids=["rare", "rare and longer", "on an unsteady clock", "every other row"],
+)
+def test_short_spells_of_a_label_are_not_a_second_series(heading, upset_rows, jitter_ms):
+    rows = np.arange(2000)
+    upset = np.isin(rows % 40, upset_rows)
+    time = START + pd.to_timedelta(rows * 1000 + np.random.default_rng(0).integers(0, jitter_ms + 1, len(rows)), "ms")
+    frame = pd.DataFrame({"time": time, "a": 15.5 * upset + rows / 1e4, "b": np.sin(rows)})
+    frame[heading] = np.where(upset, "upset", "normal")
+    assert sorted(read_history(frame).tags[heading].labels) == ["normal", "upset"]
