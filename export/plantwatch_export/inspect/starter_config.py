@@ -19,7 +19,7 @@ from plantwatch_export.terminal import table
 HEAD = """\
 # A starting point. `plantwatch browse URL` prints the addresses that a broker or an OPC UA server has.
 
-[sources.plant]
+[sources.broker]
 kind = "mqtt"
 url = "mqtt://127.0.0.1:1883"
 {lab}
@@ -96,7 +96,7 @@ class BundleView:
 
 
 def _with_address(name: str, signal: Signal) -> Signal:
-    """Where `plantwatch simulate` would publish it."""
+    """Where `plantwatch simulate` would publish it. The source has the name that `browse` prints."""
     if signal.monitor or signal.source == LAB:
         return signal
-    return replace(signal, source="plant", topic="plant/{asset}", field=signal.column or name)
+    return replace(signal, source="broker", topic="plant/{asset}", field=signal.column or name)

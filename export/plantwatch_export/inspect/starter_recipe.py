@@ -11,6 +11,7 @@ from plantwatch.monitors.stages.health.fit import USUAL_SPAN
 from plantwatch.monitors.tasks.health import OWN_VALUES
 from plantwatch.values.errors import UserError, suggest
 from plantwatch.values.times import DAY, HOUR, MILLISECOND, MINUTE, SECOND, format_duration
+from plantwatch_export.history.keys import LABEL
 from plantwatch_export.history.names import Names, match_name
 from plantwatch_export.history.profile import Profile, TagProfile
 from plantwatch_export.history.types import History, ReadOptions
@@ -59,6 +60,7 @@ def starter_recipe(
     usual = float(np.quantile(list(rates.values()), 0.5, method="lower"))
     period = _round_up(usual * 0.9)  # a little jitter must not double the period
     sparse = [name for name, interval in rates.items() if interval >= SPARSE * usual]
+    marks = [name for name in rates if LABEL.fullmatch(name) and (tags[name].min, tags[name].max) == (0, 1)]
     called = Names(tags).short  # names end up in results and metrics
 
     for aim in _aims(runs, tags, sparse, task, target):
@@ -66,6 +68,7 @@ def starter_recipe(
         usable = [name for name in rates if name != target and tags[name].good + tags[name].uncertain > tags[name].bad]
         # A slow tag beside a soft sensor's target is likely another lab value, which would not be known live.
         offered = [name for name in usable if name not in sparse or task == "classify"]
+        offered = [name for name in offered if name not in marks]  # people add those afterwards
         if chosen := _choose_inputs(runs, tags, offered, task, target, period):
             break
     else:
@@ -103,6 +106,9 @@ def starter_recipe(
     ]
     if left := [called(name) for name in (*coarse, *offered) if name not in inputs]:
         lines += [f"# Left out as dates, counters, or for too few samples or changes: {listed(left, 20)}"]
+    if unused := [called(name) for name in marks if name != target]:
+        advice = "; put those times in leave_out, or they are learnt as normal" if task in ("health", "regimes") else ""
+        lines += [f"# Left out because it seems to mark faults: {listed(unused)}{advice}"]
     if len(runs) > 1 and task != "health" and not splits_by_run(runs, target if task == "classify" else None):
         lines += ['split = { by = "time" }  # there are too few like runs to set some aside']
     if task == "health":

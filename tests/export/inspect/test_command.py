@@ -1,6 +1,7 @@
 """`plantwatch inspect`, and the recipe that it starts."""
 
 import json
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import plantwatch_sims
+from plantwatch.connectors.mqtt.browse import browse_broker
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.errors import UserError
 from plantwatch.values.settings import convert
@@ -101,6 +103,19 @@ def test_a_history_without_labels_gets_a_health_recipe_that_trains(tmp_path, row
     train(recipe, out=tmp_path / "health.onnx")
     inspect_command(history=[tmp_path / "health.onnx"], config=tmp_path / "plant.toml")
     assert Setup.load(tmp_path / "plant.toml").plan().batches[0].common.cannot_alarm("unit1", 0) is None
+
+
+def test_a_column_that_marks_faults_is_no_input(tmp_path):
+    recipe = starter(tmp_path, machine(400).assign(anomaly=np.arange(400) // 300))
+    assert (recipe.inputs, recipe.conditions) == ([*WATCHED, "ambient"], ["ambient"])
+    assert "mark faults: anomaly; put those times in leave_out" in (tmp_path / "recipe.toml").read_text()
+
+
+def test_a_line_of_browse_names_the_source_of_the_first_config(tmp_path):
+    model = Path(plantwatch_sims.__file__).with_name("bundles") / "pump-health.onnx"
+    inspect_command(history=[model], config=tmp_path / "plant.toml")
+    printed = signature(browse_broker).parameters["source"].default
+    assert list(Setup.load(tmp_path / "plant.toml").config.sources) == [printed]
 
 
 def test_a_sentinel_is_kept_out_of_training_but_a_reading_that_passes_through_it_is_not(tmp_path):
