@@ -99,6 +99,8 @@ class Scoring:
         # Other fields with labels, such as the signals behind a change, name no condition.
         conditions = [each for each in batch.fields if each.name == "label" or each.normal or UNKNOWN in each.labels]
         numbers = [each for each in batch.fields if not (each.labels or each.keys)]
+        inputs = {each.name for each in batch.common.inputs}
+        numbers = [each for each in numbers if each.steps or each.name not in inputs]  # a repeated input is no estimate
         return [each for each in (*conditions, *numbers, *([ALERTS] if batch.alerts else [])) if known(each)]
 
     def _true_labels(self, batch: Batch, number: int, field: Field, times: Times) -> TrueLabels | None:

@@ -10,7 +10,7 @@ import pytest
 
 from plantwatch.values.errors import UserError
 from plantwatch_export import replay_frame
-from plantwatch_sims import pwr
+from plantwatch_sims import pump, pwr
 from tests.support import plantwatch
 
 BUNDLES = Path(str(files("plantwatch_sims"))) / "bundles"
@@ -95,6 +95,12 @@ def test_a_forecast_is_held_against_what_came_later():
     came = pd.read_parquet(history).set_index("time").pressure.reindex(made.time + pd.Timedelta(seconds=scored.ahead))
     errors = np.stack(made.pressure)[:, steps - 1] - came.to_numpy()
     assert scored.score.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2)), rel=1e-3)
+
+
+def test_the_inputs_that_a_health_monitor_repeats_are_not_scored_as_estimates():
+    history = pump.live(0)[:100].assign(anomaly=np.repeat([0, 1], 50))
+    scores = replay_frame(BUNDLES / "pump-health.onnx", history, truth=history).summary.scores
+    assert ([each.output for each in scores.labels], scores.numbers) == (["label"], [])
 
 
 def test_from_and_until_show_a_part_of_the_same_results():
