@@ -56,6 +56,10 @@ class _HeldClock(Clock):
     def now(self) -> int:
         return max(time.time_ns(), self.origin)
 
+    def elapsed(self) -> int:
+        """This stands too, or the last results of the past would expire while they wait."""
+        return super().elapsed() + max(self.origin - time.time_ns(), 0)
+
 
 def demo_command(
     listen: Annotated[str, typer.Option(help="The address of the page and of /metrics.")] = "127.0.0.1:9469",
@@ -181,9 +185,10 @@ def _label_lines(results: Results) -> Iterator[tuple[Payload, str]]:
 
 
 def _free_port(wanted: int) -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", wanted))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
+    """Asks as a server does, to which the closed connections of an earlier demo are no hindrance."""
+    try:
+        probe = socket.create_server(("127.0.0.1", wanted))
+    except OSError:
+        probe = socket.create_server(("127.0.0.1", 0))
+    with probe:
         return int(probe.getsockname()[1])

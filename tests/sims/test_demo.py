@@ -1,13 +1,36 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
+import time
 
 import psutil
 
+from plantwatch.values.times import HOUR, SECOND
+from plantwatch_sims.demo import _free_port, _HeldClock
 from tests.support import free_port, wait_for
 from tests.support.mosquitto import Subscriber
+
+
+def test_results_do_not_age_while_the_demo_waits_for_its_start(monkeypatch):
+    clock = _HeldClock(origin=HOUR)
+    elapsed = []
+    for now in HOUR - 8 * SECOND, HOUR, HOUR + SECOND:
+        monkeypatch.setattr(time, "time_ns", lambda now=now: now)
+        monkeypatch.setattr(time, "monotonic_ns", lambda now=now: now)
+        elapsed.append(clock.elapsed())
+    assert elapsed == [HOUR, HOUR, HOUR + SECOND]
+
+
+def test_a_port_is_used_again_straight_after_a_demo_but_not_while_it_is_taken():
+    with socket.create_server(("127.0.0.1", free_port())) as server:
+        address = server.getsockname()
+        assert _free_port(address[1]) != address[1]
+        with socket.create_connection(address):
+            server.accept()[0].close()  # the side that closes first leaves the port in TIME_WAIT
+    assert _free_port(address[1]) == address[1]
 
 
 def test_the_demo_shows_every_method_and_a_transient_and_leaves_nothing_behind(tmp_path):
