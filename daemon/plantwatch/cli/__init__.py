@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     except ModuleNotFoundError as error:
         if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
             raise
-        sys.exit(f'plantwatch {name} needs the [{extra}] extra; in the checkout, run: pip install ".[{extra}]"')
+        sys.exit(f'plantwatch {name} needs the [{extra}] extra; run: pip install "plantwatch[{extra}]"')
 
 
 def load_command(name: str) -> Any:
