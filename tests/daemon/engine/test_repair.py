@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import History, Samples, join, take
+from plantwatch.engine.quality import Reason
 from plantwatch.engine.repair.lacks import lacks
 from plantwatch.values.quality import Status
 from plantwatch.values.times import SECOND
@@ -163,15 +164,17 @@ def test_a_repaired_window_equals_an_unbroken_runs(seed, aggregate, lost_at, fir
         broken.engine.feed(Samples.of(list(broken.channel.values()), 0, ns(lost_at), np.nan, Status.LINK_DOWN))
         broken.until(38)
     play(broken, log, 38, 50.5)
+    assets = np.arange(2)
+    _, heard = broken.runner.ring.window(assets)
     broken.engine.repair(as_history(log, 50.5))
+    values, reasons = broken.runner.ring.window(assets)
+    expected, expected_reasons = whole.runner.ring.window(assets)
 
+    # What was heard to be bad stays so, even a mean that more samples would have saved.
+    compared = heard != Reason.BAD_INPUT
+    assert (reasons[~compared] == Reason.BAD_INPUT).all()
     # `max_step` goes by the last five samples, which after a gap are others than in an unbroken run.
-    assets, compared = np.arange(2), np.ones((WINDOW, 2, len(SIGNALS)), bool)
     compared[7:, :, 3] = False
-    (values, reasons), (expected, expected_reasons) = (
-        broken.runner.ring.window(assets),
-        whole.runner.ring.window(assets),
-    )
     np.testing.assert_array_equal((reasons >= 100)[compared], (expected_reasons >= 100)[compared])
     compared &= expected_reasons == 0
     np.testing.assert_array_equal(reasons[compared], 0)
