@@ -194,18 +194,19 @@ def pull(folder, bare_share=0.1):
             usage = os.wait4(run.pid, 0)[2]
         ours = time.monotonic() - began
         names = site.names[: round(len(site.names) * bare_share)]
-        began = time.monotonic()
+        began, used = time.monotonic(), time.process_time()
         assert asyncio.run(_bare(site.plant.url, names, *span)) == count * len(names)
         bare = (time.monotonic() - began) * len(site.names) / len(names)
+        bare_cpu = (time.process_time() - used) * len(site.names) / len(names)
     found = pq.read_table(folder / "past.parquet", columns=["value"], filters=[("tag", "=", "s7")])["value"]
     assert np.array_equal(found, site.values(7, start // SECOND + np.arange(count)))
     yield f"pull: {ours:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU, {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
-    yield f"bare asyncua: {bare:.0f} s => {ours / bare:.2f} times"
+    yield f"bare asyncua: {bare:.0f} s, {bare_cpu:.0f} s of CPU => {ours / bare:.2f} times"
 
 
 async def _bare(url, names, start, end):
     count = 0
-    async with Client(url, 60) as client:
+    async with Client(url, 60, watchdog_intervall=60) as client:
         for name in names:
             values = await client.get_node(f"ns=2;s={name}").read_raw_history(to_datetime(start), to_datetime(end))
             count += len(values)

@@ -57,7 +57,7 @@ class Items:
 
     def quiet_for(self, items: Indexes) -> NDArray[np.float64]:
         """Seconds since each was last notified."""
-        return np.subtract(time.monotonic(), self._notified[items])
+        return np.asarray(time.monotonic() - self._notified[items])
 
     def expect(self, items: Indexes) -> None:
         """Each of the items owes a first value, as when it is about to be made anew."""
