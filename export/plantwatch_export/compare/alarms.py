@@ -82,8 +82,8 @@ class _Match:
             real = self._is_real(first, after)
             delay = None
             if self.new[around].any():
-                began = (around.start + int(each[around].argmax()) for each in (self.old, self.new))
-                delay = float(np.diff(times[list(began)])[0]) / SECOND
+                old_start, new_start = (times[around].item(each[around].argmax()) for each in (self.old, self.new))
+                delay = (new_start - old_start) / SECOND
             yield self._alarm(first, after, self._outcome(first, after, around, real), real, delay)
         for first, after in stretches(self.new).tolist():
             if not self.old[self._around(first, after)].any():
@@ -108,7 +108,7 @@ class _Match:
             return "slight" if not real and self._is_slight(own, around) else "missed"
         if not self._truth.sampled and after - first > LONG * self._slack:
             counted = self._truth.event[own] if real else np.ones(after - first, bool)
-            if 2 * (self.new[own] & counted).sum() < counted.sum():
+            if self.new[own][counted].sum() < counted.sum() / 2:
                 return "slight" if not real and self._is_slight(own, around) else "weaker"
         return "renamed" if real is None and self._is_renamed(own, around) else "caught"
 
@@ -116,7 +116,8 @@ class _Match:
         """An alarm with its slack, and the whole of any true event that it touches."""
         first = max(first - self._slack, 0)
         after = after + self._slack
-        touched = self._events[self._events[:, 1].searchsorted(first, "right") : self._events[:, 0].searchsorted(after)]
+        starts, ends = self._events.T
+        touched = self._events[ends.searchsorted(first, "right") : starts.searchsorted(after)]
         if len(touched) and not self._truth.sampled:
             first = min(first, touched.item(0, 0))
             after = max(after, touched.item(-1, 1) + self._slack)
@@ -125,7 +126,9 @@ class _Match:
     def _is_real(self, first: int, after: int) -> bool | None:
         if self._truth.sampled:
             span = slice(first, after + self._field.steps)
-            return True if self._truth.event[span].any() else False if self._truth.calm[span].any() else None
+            if self._truth.event[span].any():
+                return True
+            return False if self._truth.calm[span].any() else None
         if self._truth.event[max(first - self._slack, 0) : after + self._slack].any():
             return True
         return False if self._truth.calm[first:after].all() else None

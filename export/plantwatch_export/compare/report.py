@@ -152,7 +152,7 @@ def _alarms(found: Comparison, most: int) -> Table:
     ]
     counts = Counter(each.outcome for each in worst)
     caption = "In all: " + "; ".join(f"{count:,} {_OUTCOMES[outcome]}" for outcome, count in counts.items()) + "."
-    return Table(["asset", "alert", "from", "until", "with the new model"], rows, caption * (len(worst) > most))
+    return Table(["asset", "alert", "from", "until", "with the new model"], rows, caption if len(worst) > most else "")
 
 
 def _unfounded(found: Comparison) -> Table:

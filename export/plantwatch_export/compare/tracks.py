@@ -23,6 +23,7 @@ from plantwatch_export.replay.scoring import published_values
 
 # Arrays `[ticks]` that are kept beside the outputs, under keys that no output can have.
 VERDICT, SEEN, _SUM = ("verdict",), ("seen",), ("sum of the inputs",)
+_NO_RESULT = {"f": np.nan, "b": False, "i": -1}  # by kind of array
 
 
 def measured(name: str) -> tuple[str, ...]:
@@ -62,9 +63,7 @@ class Track:
         absent = (tick < 0) | (times - self.times[tick] >= self.period)
         arrays = {key: each[tick] for key, each in self.arrays.items()}
         for key, each in arrays.items():
-            each[absent] = (
-                verdict(Reason.EXPIRED) if key == VERDICT else {"f": np.nan, "b": False}.get(each.dtype.kind, -1)
-            )
+            each[absent] = verdict(Reason.EXPIRED) if key == VERDICT else _NO_RESULT[each.dtype.kind]
         return replace(self, times=times, period=other.period, arrays=arrays)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from plantwatch.engine.task import Batch
-from plantwatch.monitors.stages.health.baseline import Baselines, Learner, Normals
+from plantwatch.monitors.stages.health.baseline import BaselinePlan, Baselines, Normals
 from plantwatch.monitors.stages.health.fit import Method
 from plantwatch.monitors.stages.health.normal import Normal
 from plantwatch.monitors.tasks.base import ModelTask
@@ -97,17 +97,17 @@ class MachineTask(ModelTask):
             return "the model has no bands for it; train on more history, or give a period in parameters.baselines"
         return origin.wanting(now)
 
-    def learner(self, asset: str) -> Learner:
+    def baseline_plan(self, asset: str) -> BaselinePlan:
         origin = self.normals.origin(asset)
         meaning = repr((self.meaning_of_baselines, origin, origin.machine and self.bundle.digest))
         model = repr((self.meaning_of_outputs, self.bundle.manifest.labels, self.method))
-        return Learner(asset, origin.period, self.shortest_baseline, self.method, meaning, model)
+        return BaselinePlan(asset, origin.period, self.shortest_baseline, self.method, meaning, model)
 
 
-def normals_stage(batch: Batch[MachineTask], baselines: Callable[[Normal, list[Learner]], Baselines]) -> Normals:
+def normals_stage(batch: Batch[MachineTask], baselines: Callable[[Normal, list[BaselinePlan]], Baselines]) -> Normals:
     """`baselines` makes the stage where some assets learn."""
     members = [(batch.task_of(number), asset) for number, asset in enumerate(batch.assets)]
     given = Normal.stack(task.normals.given(asset) for task, asset in members)
     if all(task.normals.origin(asset).period == NO_PERIOD for task, asset in members):
         return Normals(given)
-    return baselines(given, [task.learner(asset) for task, asset in members])
+    return baselines(given, [task.baseline_plan(asset) for task, asset in members])

@@ -53,7 +53,7 @@ class Header(msgspec.Struct, frozen=True):
         return b"%s%d\n%s\n" % (_MAGIC, FORMAT, msgspec.json.encode(self))
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     times: Times  # [ticks]
     values: NDArray[np.float32]  # [ticks, columns]; anything where the reason is bad
     reasons: NDArray[np.uint8]  # [ticks, columns], as `Reason` numbers them
@@ -64,7 +64,7 @@ def row_files(state_dir: Path) -> list[Path]:
     return sorted(path for path in (state_dir / "rows").glob("*/*.rows") if path.stem.isdecimal())
 
 
-def pack(record: np.dtype[np.void], block: Block) -> bytes:
+def pack(record: np.dtype[np.void], block: RowBlock) -> bytes:
     records = np.zeros(len(block.times), record)
     records["time"] = block.times
     records["values"] = block.values

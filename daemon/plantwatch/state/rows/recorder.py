@@ -13,7 +13,7 @@ from plantwatch.config.daemon import DEFAULT_MB, Recording
 from plantwatch.config.plan import Plan
 from plantwatch.engine.core import Engine
 from plantwatch.engine.runner import Taken
-from plantwatch.state.rows.files import Block
+from plantwatch.state.rows.files import RowBlock
 from plantwatch.state.rows.store import RowStore
 from plantwatch.state.rows.streams import Stream, make_streams
 from plantwatch.values.times import SECOND, format_duration
@@ -60,7 +60,7 @@ class Recorder:
         self._taps: list[_Tap] = []
         self._queue: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._queued = self._taken = 0  # bytes; one counter for each thread
-        self._unsaved: dict[Stream, deque[Block]] = {}
+        self._unsaved: dict[Stream, deque[RowBlock]] = {}
         self._failing = False
         self._thread = threading.Thread(target=self._work, name="rows", daemon=True)
         self._thread.start()
@@ -141,5 +141,5 @@ class Recorder:
         self.errors += 1
 
 
-def _size(block: Block) -> int:
+def _size(block: RowBlock) -> int:
     return 500 + block.values.nbytes + block.reasons.nbytes

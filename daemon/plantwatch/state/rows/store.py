@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plantwatch.config.daemon import Recording
 from plantwatch.state.frames import Damaged
-from plantwatch.state.rows.files import Block, pack, read_header, read_records, row_files
+from plantwatch.state.rows.files import RowBlock, pack, read_header, read_records, row_files
 from plantwatch.state.rows.streams import Stream
 from plantwatch.values.errors import UserError
 from plantwatch.values.files import make_private_folder, write_atomically
@@ -55,7 +55,7 @@ class RowStore:
         self._peak = max(self._peak, self.size)
         return min(max(SHARE * limits.cap(space), self._peak), SHARE * limits.most_bytes)
 
-    def append(self, stream: Stream, block: Block, allowed: float, keep: int) -> None:
+    def append(self, stream: Stream, block: RowBlock, allowed: float, keep: int) -> None:
         """If it raises OSError, it may be tried again."""
         most_rows = min(allowed / PARTS, MOST_FILE_BYTES) / stream.record.itemsize
         self._write(stream, block, max(most_rows, LEAST_ROWS), keep // PARTS)
@@ -63,7 +63,7 @@ class RowStore:
         while self.size > allowed:
             self._delete(self._least_worth())
 
-    def _write(self, stream: Stream, block: Block, most_rows: float, longest: int) -> None:
+    def _write(self, stream: Stream, block: RowBlock, most_rows: float, longest: int) -> None:
         record = stream.record
         now = block.times.item(0)
         if stream in self._open and not self._open[stream].path.exists():  # deleted under us

@@ -14,7 +14,7 @@ from plantwatch.engine.log import join
 from plantwatch.engine.quality import FIRST_BAD, Reason, reason_of
 from plantwatch.engine.runner import Taken
 from plantwatch.engine.wiring import Wiring
-from plantwatch.state.rows.files import Block, Column, Group, Header
+from plantwatch.state.rows.files import Column, Group, Header, RowBlock
 from plantwatch.values.times import DAY, format_duration
 
 STRIDES = 1, 2, 5, 10, 30, 60, 300, 600, 1800, 3600, 21_600, 86_400  # these keep the usual periods round
@@ -89,7 +89,7 @@ class Stream:
         what = repr([batch.name, *(each.name for each in batch.common.inputs)])
         return f"{format_duration(self.period)}-{blake2b(what.encode(), digest_size=6).hexdigest()}"
 
-    def block(self, parts: Sequence[Taken]) -> Block:
+    def block(self, parts: Sequence[Taken]) -> RowBlock:
         rows = join([part.rows for part in parts])
         gate = reason_of(np.concatenate([part.gate for part in parts]))  # [ticks, assets]
         shape = len(rows.times), *self._is_gate.shape
@@ -107,7 +107,7 @@ class Stream:
             reasons[idle] = Reason.NOT_APPLICABLE
         kept = rows.times % self.period == 0
         values, reasons = (each.reshape(len(kept), -1)[kept].take(self._places, axis=1) for each in (values, reasons))
-        return Block(rows.times[kept], values, reasons)
+        return RowBlock(rows.times[kept], values, reasons)
 
 
 def make_streams(plan: Plan, bytes_a_day: float) -> list[Stream]:

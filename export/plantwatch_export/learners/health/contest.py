@@ -33,7 +33,8 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return f"{self.network}, window {self.graph.window}" + ", without spikes" * self.graph.despike
+        spikes = ", without spikes" if self.graph.despike else ""
+        return f"{self.network}, window {self.graph.window}{spikes}"
 
 
 class Bends(nn.Module):

@@ -63,8 +63,10 @@ class Account:
 
     def text(self) -> str:
         watched = counted(len(self._signals), "signal")
-        spikes = " The history has many lone wild samples, so such samples are ignored." * self._winner.graph.despike
-        return f"{watched} watched, by the {self._winner.network} model.{spikes}"
+        text = f"{watched} watched, by the {self._winner.network} model."
+        if self._winner.graph.despike:
+            text += " Lone wild samples are ignored."
+        return text
 
     def measures(self) -> dict[str, dict[str, float]]:
         return {each.name: {"error, % of spread": 100 * each.error} for each in self._candidates}
@@ -179,7 +181,9 @@ def stretch_warning(machine: str, stretch: Stretch, signal: Input) -> str:
 
 def first_few(warnings: Sequence[str]) -> list[str]:
     more = len(warnings) - MOST_WARNINGS
-    return [*warnings[:MOST_WARNINGS], *[f"There are {more:,} more like these."] * (more > 0)]
+    if more <= 0:
+        return list(warnings)
+    return [*warnings[:MOST_WARNINGS], f"There are {more:,} more like these."]
 
 
 def _wanders(learnt: Learnt, signal: int) -> bool:

@@ -17,6 +17,7 @@ from plantwatch_export.fitting.examples import Examples
 from plantwatch_export.fitting.split import any_within
 from plantwatch_export.learners.health.machine import thinned
 from plantwatch_export.learners.health.report import first_few, stretch_warning
+from plantwatch_export.terminal import listed
 
 MOST_NAMED = 8
 MOST_FITTED = 20_000  # windows of one regime
@@ -60,7 +61,7 @@ def lacking_bands(
             alike.setdefault(lacking, []).append(machine)
     warnings = []
     for lacking, names in alike.items():
-        who = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+        who = listed(names, MOST_NAMED)
         where = "any regime" if len(lacking) == len(regimes) else " or ".join(lacking)
         warnings.append(
             f"{who} cannot alarm in {where}: there is too little of it. Results there will be uncertain. "

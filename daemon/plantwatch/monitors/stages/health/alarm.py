@@ -6,6 +6,7 @@ import numpy as np
 
 from plantwatch.engine.arrays import Flags, Indexes
 from plantwatch.engine.quality import Reason
+from plantwatch.engine.runs import held
 from plantwatch.engine.stage import Block, Outcome, Stage, State
 from plantwatch.monitors.stages.health.baseline import Lessons, noted_normal
 from plantwatch.monitors.stages.health.culprits import Evidence, explain
@@ -56,7 +57,7 @@ class Alarm(Stage):
         deviation = (np.abs(residuals) / limits).reshape(*ready.shape, -1).max(axis=2)
         raised = judged & familiar & (deviation >= 1)
         released = ~ready | (judged & (deviation < RELEASE))
-        abnormal = _hold(raised, released, state["abnormal"])
+        abnormal = held(raised, ~(raised | released), state["abnormal"])
 
         actual = readings[..., self._watched]
         culprits, excess = _explain(normal, judged & ~released, actual, residuals, limits)
@@ -86,12 +87,13 @@ class Alarm(Stage):
         """`[ticks, assets]`: a condition that is out of its range somewhere in the window, or -1."""
         if not len(self._conditions):
             return np.full(block.usable.shape, -1), {}
-        outside, times = outside[..., self._conditions], block.times[:, None]
-        ticks = np.arange(1, len(times) + 1)[:, None]
-        latest = np.maximum.accumulate(ticks * outside.any(axis=2))  # 0 is the state's
-        which = np.take_along_axis(np.vstack([state["unseen"], self._conditions[outside.argmax(axis=2)]]), latest, 0)
-        when = np.where(latest > 0, block.times[latest - 1], state["unseen_at"])
-        return np.where(when > times - self._window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
+        outside = outside[..., self._conditions]
+        inside = ~outside.any(axis=2)
+        times = block.times[:, None]
+        which = held(self._conditions[outside.argmax(axis=2)], inside, state["unseen"])
+        when = held(np.broadcast_to(times, inside.shape), inside, state["unseen_at"])
+        in_window = when > times - self._window
+        return np.where(in_window, which, -1), {"unseen_at": when[-1], "unseen": which[-1]}
 
 
 def lessons(block: Block) -> Lessons:
@@ -114,12 +116,3 @@ def _explain(
         culprits, excess[where] = explain(normal, evidence)
         leading[where] = culprits[:, :MOST_DRIVERS]
     return leading, excess
-
-
-def _hold(raised: Flags, released: Flags, before: Flags) -> Flags:
-    """`[ticks, assets]`: whether an alarm was raised more lately than it was released."""
-    ticks = np.arange(1, len(raised) + 1)[:, None]
-    last_raised = np.maximum.accumulate(np.where(raised, ticks, np.where(before, 0, -1)))
-    last_released = np.maximum.accumulate(np.where(released, ticks, -1))
-    held: Flags = last_raised > last_released
-    return held

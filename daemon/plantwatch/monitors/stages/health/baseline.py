@@ -48,8 +48,8 @@ class Taught(NamedTuple):
         return Healthy(self.times, self.features, self.readings)
 
 
-class Learner(NamedTuple):
-    """One asset of a batch in which some learn."""
+class BaselinePlan(NamedTuple):
+    """When and how one asset learns, in a batch in which some do."""
 
     asset: str
     period: tuple[int, int]  # in which it is healthy; -NEVER if it does not learn
@@ -90,15 +90,15 @@ class Baselines(Normals):
     part widens the limits of the final normal.
     """
 
-    def __init__(self, given: Normal, learners: Sequence[Learner], lessons: Callable[[Block], Lessons]) -> None:
+    def __init__(self, given: Normal, plans: Sequence[BaselinePlan], lessons: Callable[[Block], Lessons]) -> None:
         super().__init__(given)
-        self.meaning = [each.meaning for each in learners]
-        self.periods = np.array([each.period for each in learners], np.int64)  # [assets, 2]
-        self.methods = [each.method for each in learners]
+        self.meaning = [each.meaning for each in plans]
+        self.periods = np.array([each.period for each in plans], np.int64)  # [assets, 2]
+        self.methods = [each.method for each in plans]
         self._lessons = lessons
-        self._period = learners[0].method.period
+        self._period = plans[0].method.period
         self._from, self._until = self.periods.T
-        self._end = np.array([each.end for each in learners], np.int64)
+        self._end = np.array([each.end for each in plans], np.int64)
         self._middle = self._from // 2 + self._end // 2
         self._part = (self._end - self._middle) // PARTS + 1  # how long each lasts
         self._is_thinned = (self._end - self._middle) // self._period > KEPT // 2
@@ -121,7 +121,8 @@ class Baselines(Normals):
     def run(self, block: Block, state: State) -> Outcome:
         changed: State = {}
         patches: list[Patch] = []
-        if ((state["phase"] != DONE).any(axis=1) & (block.times[-1] >= self._from)).any():
+        unfinished = (state["phase"] != DONE).any(axis=1)
+        if (unfinished & (block.times[-1] >= self._from)).any():
             changed, patches = self._learn(block, state)
         normal = {name: changed.get(name, state[name]) for name in Normal._fields}
         return Outcome(notes={"learning": block.times[:, None] < self._until, **normal}, state=changed, patches=patches)
@@ -202,7 +203,9 @@ class Baselines(Normals):
         if count < method.fewest(0) or len(kept) < fewest:
             return None
         sample = take(windows, kept[np.argsort(windows.times[kept])])
-        return fit_to_sound_part(sample, method, max(fewest, method.fewest(0) * len(kept) // count))[0].normal
+        fewest = max(fewest, method.fewest(0) * len(kept) // count)  # each kept window stands for several
+        fitted, _, _ = fit_to_sound_part(sample, method, fewest)
+        return fitted.normal
 
 
 def _patched(state: State, patch: Patch, place: Place) -> Singles:
@@ -219,7 +222,11 @@ def _clear_of(normal: Normal | None, worst: Singles) -> Normal | None:
     if normal is None:
         return None
     residuals = (worst - normal.centre[:, None]) @ normal.weights.swapaxes(1, 2)
-    peaks = np.nan_to_num(np.abs(residuals)).max(axis=2)
+    return clear_of_peaks(normal, np.nan_to_num(np.abs(residuals)).max(axis=2))
+
+
+def clear_of_peaks(normal: Normal, peaks: Singles) -> Normal:
+    """`peaks: [PARTS, summaries, signals]`. The highest may be a fault, so the second highest counts."""
     return normal._replace(limit=np.maximum(normal.limit, MARGIN * np.sort(peaks, axis=0)[-2]))
 
 

@@ -77,27 +77,12 @@ class Fitted(NamedTuple):
 
 def fit(healthy: Healthy, method: Method) -> Fitted:
     """Each summary is a Gaussian. A signal that wanders gets more variance of its own, so no other leans on it."""
-    times, features = healthy.times, healthy.features
+    times = healthy.times
     signals = len(method.watched)
-    origin = features.mean(axis=0, dtype=np.float64)
-    everything = _moments(features, origin)
+    everything = _moments(healthy.features, origin=healthy.features.mean(axis=0, dtype=np.float64))
     floor = _least_variance(healthy, everything.covariance, method)  # [summaries, features]
-
-    own = floor
-    duration = int(times[-1] - times[0]) + method.period
-    for _ in range(2):  # at first, two signals that wander seem to explain each other
-        _, weights, _ = _regress(everything, own, signals)
-        variance = (weights @ everything.covariance * weights).sum(axis=2)
-        wander = _wander(variance, origin[:, :signals], duration)
-        own = floor + np.pad(wander, ((0, 0), (0, floor.shape[1] - signals)))
-
-    unseen = np.empty((*features.shape[:2], signals), np.float32)
-    for fold in np.array_split(np.arange(len(times)), FOLDS):
-        reach = method.span // 2 * method.period  # windows as near as this share most of their rows
-        first, last = np.searchsorted(times, [times[fold[0]] - reach, times[fold[-1]] + reach + 1])
-        centre, weights, _ = _regress(everything.without(_moments(features[first:last], origin)), own, signals)
-        held = slice(fold[0], fold[-1] + 1)
-        unseen[held] = residuals_of(features[held], origin + centre, weights)
+    own, wander = _own_variance(healthy, everything, floor, method)
+    unseen = _cross_validated(healthy, everything, own, method)
 
     variance = np.maximum(np.square(unseen).mean(axis=0, dtype=np.float64), floor[:, :signals]) + wander
     limit = _rare(times, method)[:, None] * np.sqrt(variance)
@@ -105,19 +90,27 @@ def fit(healthy: Healthy, method: Method) -> Fitted:
 
     extremes = np.array([healthy.readings.min(axis=0), healthy.readings.max(axis=0)], float)
     allowed = np.array(widened(*extremes))
-    # A lone signal is to alarm before it gets there.
-    allowed[:, method.watched] += [-limit[NOW], limit[NOW]]
-    centre, weights, spread = _regress(everything, own, signals)
+    allowed[:, method.watched] += [-limit[NOW], limit[NOW]]  # so that a lone signal alarms before it gets there
+
     short, long = or_only(SHORT, len(limit)), or_only(LONG, len(limit))
-    movements = _movements(everything.covariance[short, :signals, :signals], limit[short])
-    arrays = origin + centre, weights, spread, limit, movements, extremes[:, method.watched], allowed
-    return Fitted(Normal(*(each.astype(np.float32) for each in arrays)), unseen, np.sqrt(wander[long]))
+    centre, weights, spread = _regress(everything, own, signals)
+    normal = Normal.of(
+        centre=centre,
+        weights=weights,
+        spread=spread,
+        limit=limit,
+        movements=_movements(everything.covariance[short, :signals, :signals], limit[short]),
+        seen=extremes[:, method.watched],
+        allowed=allowed,
+    )
+    return Fitted(normal, unseen, np.sqrt(wander[long]))
 
 
 def peaks_of(residuals: NDArray[Any], times: Times, method: Method) -> NDArray[Any]:
     """`[spans, summaries, signals]`: the largest residuals in each span of time."""
     span = times // (method.span * method.period)
-    peaks: NDArray[Any] = np.maximum.reduceat(np.abs(residuals), np.flatnonzero(np.diff(span, prepend=span[0] - 1)))
+    starts = np.flatnonzero(np.diff(span, prepend=span[0] - 1))
+    peaks: NDArray[Any] = np.maximum.reduceat(np.abs(residuals), starts)
     return peaks
 
 
@@ -136,20 +129,24 @@ def residuals_of(features: Singles, centre: NDArray[Any], weights: NDArray[Any])
 
 
 class _Moments(NamedTuple):
+    """Of features less an `origin` near their mean, which keeps the sums exact."""
+
+    origin: Floats  # [summaries, features]
     rows: int
     sums: Floats  # [summaries, features]
     products: Floats  # [summaries, features, features]
 
     @property
     def mean(self) -> Floats:
-        return self.sums / self.rows
+        return self.origin + self.sums / self.rows
 
     @property
     def covariance(self) -> Floats:
-        return self.products / self.rows - self.mean[:, :, None] * self.mean[:, None, :]
+        offset = self.sums / self.rows
+        return self.products / self.rows - offset[:, :, None] * offset[:, None, :]
 
     def without(self, part: "_Moments") -> "_Moments":
-        return _Moments(self.rows - part.rows, self.sums - part.sums, self.products - part.products)
+        return _Moments(self.origin, self.rows - part.rows, self.sums - part.sums, self.products - part.products)
 
 
 def _moments(features: Singles, origin: Floats) -> _Moments:
@@ -159,7 +156,35 @@ def _moments(features: Singles, origin: Floats) -> _Moments:
         centred = features[:, summary] - own
         sums[summary] = centred.sum(axis=0)
         products[summary] = centred.T @ centred
-    return _Moments(len(features), sums, products)
+    return _Moments(origin, len(features), sums, products)
+
+
+def _own_variance(healthy: Healthy, moments: _Moments, floor: Floats, method: Method) -> tuple[Floats, Floats]:
+    """`[summaries, features]`: the variance that each shares with no other; and `[summaries, signals]`: its wander."""
+    signals = len(method.watched)
+    duration = int(healthy.times[-1] - healthy.times[0]) + method.period
+    own = floor.copy()
+    for _ in range(2):  # at first, two signals that wander seem to explain each other
+        _, weights, _ = _regress(moments, own, signals)
+        variance = (weights @ moments.covariance * weights).sum(axis=2)
+        wander = _wander(variance, moments.mean[:, :signals], duration)
+        own[:, :signals] = floor[:, :signals] + wander
+    return own, wander
+
+
+def _cross_validated(healthy: Healthy, everything: _Moments, own: Floats, method: Method) -> Singles:
+    """`[n, summaries, signals]`: each window's residuals, by a fit to the other folds."""
+    times, features, _ = healthy
+    signals = len(method.watched)
+    reach = method.span // 2 * method.period  # windows as near as this share most of their rows
+    residuals = np.empty((*features.shape[:2], signals), np.float32)
+    for fold in np.array_split(np.arange(len(times)), FOLDS):
+        first, last = np.searchsorted(times, [times[fold[0]] - reach, times[fold[-1]] + reach + 1])
+        others = everything.without(_moments(features[first:last], everything.origin))
+        centre, weights, _ = _regress(others, own, signals)
+        held = slice(fold[0], fold[-1] + 1)
+        residuals[held] = residuals_of(features[held], centre, weights)
+    return residuals
 
 
 def _regress(moments: _Moments, own: Floats, signals: int) -> tuple[Floats, Floats, Floats]:
@@ -181,7 +206,8 @@ def _least_variance(healthy: Healthy, covariance: Floats, method: Method) -> Flo
     step = np.where(np.isfinite(step), step, np.maximum(1e-3 * size, 1e-6))
     rounding = np.square(1e-6 * np.abs(healthy.features[0]), dtype=float) + 1e-24  # of float32
     floor: Floats = RIDGE * np.diagonal(covariance, axis1=1, axis2=2) + rounding
-    floor[:, : len(step)] += step**2 / 12 / np.array(method.averaged)[:, None] + (1e-6 * size) ** 2
+    quantisation = step**2 / 12 / np.array(method.averaged)[:, None]
+    floor[:, : len(step)] += quantisation + (1e-6 * size) ** 2
     if method.narrowest:  # a median moves by whole steps
         floor += np.square(np.maximum(method.narrowest, step) / LIMIT_SPREADS)
     return floor

@@ -11,8 +11,16 @@ from numpy.typing import NDArray
 from plantwatch.engine.arrays import Indexes
 from plantwatch.engine.snapshot import keys_of, match
 from plantwatch.engine.stage import Block, Outcome, Patch, State
-from plantwatch.monitors.stages.health.baseline import COLLECTING, DONE, Baselines, Learner, Lessons, Taught
-from plantwatch.monitors.stages.health.fit import MARGIN, Healthy
+from plantwatch.monitors.stages.health.baseline import (
+    COLLECTING,
+    DONE,
+    BaselinePlan,
+    Baselines,
+    Lessons,
+    Taught,
+    clear_of_peaks,
+)
+from plantwatch.monitors.stages.health.fit import Healthy
 from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
 from plantwatch.monitors.stages.health.sample import EMPTY, KEPT
 
@@ -20,9 +28,11 @@ VOTERS = 64  # windows for each asset, shared between its regimes
 CLAIM = 0.25  # an old regime is a part of a new one if this share of its windows says so
 NO_VOTER, OF_LOST_REGIME = -2, -1
 # The arrays that a regime has of its own, and what they hold before it has learnt.
-BLANK = {"count": 0, "times": EMPTY, "features": 0, "readings": 0, "peaks": 0} | dict.fromkeys(
-    ["worst", *Normal._fields], np.nan
-)
+BLANK = {
+    "times": EMPTY,
+    **dict.fromkeys(["count", "features", "readings", "peaks"], 0),
+    **dict.fromkeys(["worst", *Normal._fields], np.nan),
+}
 
 
 class Graphs(NamedTuple):
@@ -36,10 +46,10 @@ class Graphs(NamedTuple):
 class _Lasting(Baselines):
     """Its state also has the `model` that it holds for. After a swap, the first run brings it up to date."""
 
-    def __init__(self, given: Normal, learners: Sequence[Learner], graphs: Graphs) -> None:
-        super().__init__(given, learners, graphs.lessons)
+    def __init__(self, given: Normal, plans: Sequence[BaselinePlan], graphs: Graphs) -> None:
+        super().__init__(given, plans, graphs.lessons)
         self._window, self._ask = graphs.window, graphs.ask
-        self._models = keys_of((each.model for each in learners), b"model")
+        self._models = keys_of((each.model for each in plans), b"model")
 
     def initial_state(self, assets: int) -> State:
         return {**super().initial_state(assets), "model": self._models.copy()}
@@ -54,10 +64,10 @@ class _Lasting(Baselines):
         outcome = super().run(block, renewed or state)
         if not (renewed or outcome.patches):
             return outcome
-        sampled = (each for each in outcome.patches if each.name == "times")
-        kept = [
-            patch for each in sampled for patch in self._keep(block, block.times.searchsorted(each.values), *each.where)
-        ]
+        kept = []
+        for patch in outcome.patches:
+            if patch.name == "times":  # of the windows that have entered the sample
+                kept += self._keep(block, block.times.searchsorted(patch.values), *patch.where)
         return replace(outcome, state={**renewed, **outcome.state}, patches=[*outcome.patches, *kept])
 
     @abstractmethod
@@ -117,16 +127,13 @@ class HealthBaselines(_Lasting):
         state["worst"][place] = np.nan
         normal = None
         if state["phase"][place] == DONE:
-            normal = self._fit_to(
-                Healthy(*(state[name][place][filled] for name in Healthy._fields)), asset, state["count"][place]
-            )
+            sample = Healthy(*(state[name][place][filled] for name in Healthy._fields))
+            normal = self._fit_to(sample, asset, state["count"][place])
         else:  # its first normal is fitted again, and the search for brief moments starts again
             state["phase"][place] = COLLECTING
             state["peaks"][place] = 0
         if normal:  # the windows of its brief moments were not kept, but how far off they were is known
-            normal = normal._replace(
-                limit=np.maximum(normal.limit, MARGIN * np.sort(state["peaks"][place], axis=0)[-2])
-            )
+            normal = clear_of_peaks(normal, state["peaks"][place])
         for index, name in enumerate(Normal._fields):
             state[name][place] = normal[index] if normal else np.nan
 
@@ -138,8 +145,8 @@ class RegimeBaselines(_Lasting):
     it. If none does, or several do, it has none.
     """
 
-    def __init__(self, given: Normal, learners: Sequence[Learner], graphs: Graphs, regimes: Sequence[str]) -> None:
-        super().__init__(given, learners, graphs)
+    def __init__(self, given: Normal, plans: Sequence[BaselinePlan], graphs: Graphs, regimes: Sequence[str]) -> None:
+        super().__init__(given, plans, graphs)
         self._names = keys_of(regimes, b"regime")
 
     def initial_state(self, assets: int) -> State:
@@ -196,14 +203,16 @@ class RegimeBaselines(_Lasting):
         votes = np.zeros((regimes + 1, regimes))  # old by new; the last row is of those that have no place
         np.add.at(votes, (was, now), 1)
         claims = (votes > 0) & (votes >= CLAIM * votes.sum(axis=1, keepdims=True))
-        sources = np.where((claims.sum(axis=0) == 1) & ~claims[-1], claims.argmax(axis=0), -1)
+        claimed_once = (claims.sum(axis=0) == 1) & ~claims[-1]
+        sources = np.where(claimed_once, claims.argmax(axis=0), -1)
         if state["span"][asset] > self.methods[asset].span:  # a median of fewer rows is noisier than was learnt
             sources[:] = -1
             state["span"][asset] = self.methods[asset].span
         for name, blank in BLANK.items():
             state[name][asset] = state[name][asset, sources]
             state[name][asset, sources < 0] = blank
-        voter_regime[voters] = np.where((was >= 0) & (sources[now] == was), now, NO_VOTER)[: len(voters)]
+        stays = (was >= 0) & (sources[now] == was)  # a voter that went with its regime's normal
+        voter_regime[voters] = np.where(stays, now, NO_VOTER)[: len(voters)]
 
 
 def _padded(array: NDArray[Any], axis: int, widths: tuple[int, int], value: float) -> NDArray[Any]:

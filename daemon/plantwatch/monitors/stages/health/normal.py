@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from plantwatch.engine.arrays import Flags
 
@@ -57,12 +57,21 @@ class Normal(NamedTuple):
     allowed: Singles  # [2, inputs]: beyond these, an input is far from anything that was seen
 
     @classmethod
+    def of(cls, **arrays: ArrayLike) -> Self:
+        return cls(**{name: np.array(each, np.float32) for name, each in arrays.items()})
+
+    @classmethod
     def unknown(cls, sizes: Sizes) -> Self:
-        each = sizes.summaries, sizes.signals
-        movements = MOVEMENTS, sizes.signals
-        ranges = (2, sizes.signals), (2, sizes.inputs)
-        shapes = (sizes.summaries, sizes.features), (*each, sizes.features), each, each, movements, *ranges
-        return cls(*(np.full(shape, np.nan, np.float32) for shape in shapes))
+        shapes = {
+            "centre": (sizes.summaries, sizes.features),
+            "weights": (sizes.summaries, sizes.signals, sizes.features),
+            "spread": (sizes.summaries, sizes.signals),
+            "limit": (sizes.summaries, sizes.signals),
+            "movements": (MOVEMENTS, sizes.signals),
+            "seen": (2, sizes.signals),
+            "allowed": (2, sizes.inputs),
+        }
+        return cls.of(**{name: np.full(shape, np.nan) for name, shape in shapes.items()})
 
     @classmethod
     def stack(cls, normals: Iterable[Self]) -> Self:
@@ -92,8 +101,10 @@ class Normal(NamedTuple):
         signals = self.movements.shape[-1]
         short = or_only(SHORT, features.shape[-2])
         levels = features[..., short, :signals] - self.centre[..., short, :signals]
-        distance = np.sqrt(np.square(self.movements @ levels[..., None], dtype=float).sum(axis=-2, keepdims=True))
-        limits: Singles = self.limit * np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1).astype(np.float32)
+        moved = self.movements @ levels[..., None]
+        distance = np.sqrt(np.square(moved, dtype=float).sum(axis=-2, keepdims=True))
+        widening = np.maximum(1 + (distance - FAMILIAR) / DOUBLING, 1)
+        limits: Singles = self.limit * widening.astype(np.float32)
         return limits
 
     def is_unseen(self, readings: NDArray[Any]) -> Flags:

@@ -81,7 +81,9 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
 
     span = method.span * method.period
     by_signal: dict[int, list[tuple[Indexes, float]]] = defaultdict(list)
-    for rows in np.split(far, np.flatnonzero(np.diff(times[far]) > max(4 * span, 4 * np.median(np.diff(times)))) + 1):
+    longest_pause = 4 * max(span, float(np.median(np.diff(times))))
+    breaks = np.flatnonzero(np.diff(times[far]) > longest_pause) + 1
+    for rows in np.split(far, breaks):
         signal = _culprit(normal, features[rows[:: len(rows) // 20 + 1]])
         own = residuals[rows, :, signal].ravel()
         by_signal[signal].append((rows, float(own[np.abs(own).argmax()])))
@@ -90,7 +92,7 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
     levels = features[:, or_only(LONG, features.shape[1]), : len(method.watched)]
     for signal, stretches in by_signal.items():
         extents = np.array([(abs(size), times[rows[-1]] - times[rows[0]] + span) for rows, size in stretches])
-        typical = np.median(extents, axis=0) * (len(stretches) >= RECURRING)
+        typical = np.median(extents, axis=0) if len(stretches) >= RECURRING else 0
         unusual = (extents > UNUSUAL * typical).any(axis=1)
         for rows, size in compress(stretches, unusual):
             share = (rows[-1] - rows[0]) / len(times)

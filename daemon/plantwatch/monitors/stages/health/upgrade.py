@@ -52,7 +52,12 @@ def _normal(band: Floats, method: Method) -> Normal:
     low, high = band
     rounding = np.spacing(np.abs(band).max(axis=0).astype(np.float32))  # so that a reading on the edge stays inside
     half = np.maximum((high - low) / 2 + rounding, method.narrowest)[None]
-    centre = band.mean(axis=0)[None]
-    alone = np.eye(len(low))[None]
-    arrays = centre, alone, half, half, np.zeros((MOVEMENTS, len(low))), band, widened(low, high)
-    return Normal(*(np.array(each, np.float32) for each in arrays))
+    return Normal.of(
+        centre=band.mean(axis=0)[None],
+        weights=np.eye(len(low))[None],
+        spread=half,
+        limit=half,
+        movements=np.zeros((MOVEMENTS, len(low))),
+        seen=band,
+        allowed=widened(low, high),
+    )
