@@ -10,6 +10,7 @@ from plantwatch.engine.pipeline import Pipeline
 from plantwatch.engine.stage import Stage, State
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.stages.drift import Drift
+from plantwatch.monitors.stages.health.alarm import Alarm
 from plantwatch.monitors.stages.lab_correction import LabCorrection
 from plantwatch.monitors.stages.tracking import Tracker
 from plantwatch.values.times import DAY
@@ -31,9 +32,10 @@ CAUSES = (
     Cause("lab", LabCorrection, LabCorrection.excess, 2, "it misses the lab by {size:.1f} times its usual error"),
     Cause("forecast", Tracker, Tracker.excess, 2, "its errors in {signal} are {size:.1f} times those in training"),
     Cause("drift", Drift, Drift.furthest, 3, "{signal} is {size:.1f} standard deviations from its training mean"),
+    Cause("drift", Alarm, Alarm.out_of_range, 0.5, "{signal} is outside the range that was learnt for this machine"),
 )
 LIMITS = np.array([each.limit for each in CAUSES])
-IS_DRIFT = np.array([each.stage is Drift for each in CAUSES])
+IS_DRIFT = np.array([each.name == "drift" for each in CAUSES])
 
 
 class Wear:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,14 +8,17 @@ from playwright.sync_api import expect
 from plantwatch.engine.fields import Input
 from plantwatch.engine.log import LabResult
 from plantwatch.engine.pipeline import Pipeline
+from plantwatch.engine.settings import Monitor
 from plantwatch.engine.stage import Block
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.retraining import Wear
 from plantwatch.monitors.stages.tracking import Tracker
-from plantwatch.values.times import HOUR
+from plantwatch.monitors.tasks.health import Health
+from plantwatch.values.times import DAY, HOUR
+from plantwatch_export import train
 from tests.daemon.monitors.tasks.test_soft_sensor import START, sensor
 from tests.daemon.runtime.test_service import PERIOD, config, sending
-from tests.support import wait_for
+from tests.support import health, wait_for
 from tests.support.browser import card, open_page
 from tests.support.daemon import rigged
 from tests.support.models import summing_model
@@ -77,6 +81,20 @@ def test_a_forecast_is_due_when_what_follows_stays_outside_its_trained_interval(
     assert list(wear.reasons(0)) == ["forecast"] * due
 
 
+@pytest.mark.parametrize(("warmer", "due"), [(0, False), (60, True)])
+def test_a_health_model_is_due_when_its_machine_stays_outside_what_it_has_seen(warmer, due):
+    task = Health(train(health.RECIPE, history=health.machine(400)).bundle, Monitor(model=Path()))
+    stages = Stages(task)
+    wear = Wear(Batch.of(task, ["x"]), stages.pipeline)
+    rows = health.machine(task.window, seed=1)[[*health.WATCHED, "ambient"]]
+    rows[["bearing", "ambient"]] += warmer
+    for day in range(4):
+        stages.run([START + day * DAY], rows.to_numpy(np.float32)[None, None])
+        wear.look(DAY, YES, NO)
+    expected = {"drift": "ambient is outside the range that was learnt for this machine"}
+    assert wear.reasons(0) == (expected if due else {})
+
+
 HURRIED = """
 from plantwatch.monitors import retraining
 from plantwatch.monitors.stages import drift
@@ -87,13 +105,13 @@ retraining.PATIENCE, retraining.PATIENCE_TICKS = int((folder / "patience").read_
 
 
 def test_the_daemon_says_so_until_the_model_is_replaced(tmp_path):
-    def train(mean):
+    def write_model(mean):
         summing_model(tmp_path / "sum.onnx", [Input("a", mean=mean, std=1.0)], period=PERIOD)
 
     def due():
         return daemon.metric("plantwatch_retraining_due", asset="x", monitor="sum", cause="drift")
 
-    train(mean=-3.0)
+    write_model(mean=-3.0)
     (tmp_path / "patience").write_text("1")
     with Mosquitto(tmp_path) as broker, sending(broker), rigged(tmp_path, config(broker), HURRIED) as daemon:
         wait_for(due)
@@ -108,6 +126,6 @@ def test_the_daemon_says_so_until_the_model_is_replaced(tmp_path):
         assert due() == 1
         assert daemon.log.count("x sum: retraining is due: a is 5.0") == 1
 
-        train(mean=2.0)
+        write_model(mean=2.0)
         wait_for(lambda: due() == 0)
         assert json.loads(daemon.get("/api?due=true")[1])["total"] == 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plantwatch.engine.arrays import Flags, Indexes
+from plantwatch.engine.arrays import Flags, Floats, Indexes
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.runs import held
 from plantwatch.engine.stage import Block, Outcome, Stage, State
@@ -40,6 +40,7 @@ class Alarm(Stage):
             "abnormal": np.zeros(assets, bool),
             "unseen_at": np.full(assets, -NEVER),  # when a condition was last out of its range
             "unseen": np.full(assets, -1),  # and which
+            "doubted": np.full(assets, -1),  # the input for whose range the latest result is uncertain
         }
 
     def run(self, block: Block, state: State) -> Outcome:
@@ -74,7 +75,13 @@ class Alarm(Stage):
             blame = np.where(familiar & ~abnormal & outside.any(axis=2), outside.argmax(axis=2), unseen)
         reason = np.where(ready, (blame >= 0) * Reason.OUT_OF_TRAINING_RANGE, Reason.NO_BASELINE)
         reason = np.where(judged & np.isnan(deviation), Reason.MODEL_ERROR, reason)
-        return Outcome(values, reason=reason, blame=blame, state={"abnormal": abnormal[-1], **remembered})
+        doubted = np.where(judged[-1], blame[-1], -1)
+        remembered = {**remembered, "abnormal": abnormal[-1], "doubted": doubted}
+        return Outcome(values, reason=reason, blame=blame, state=remembered)
+
+    def out_of_range(self, state: State) -> tuple[Floats, Indexes]:
+        """Per asset, 1 if its latest result is outside the range of its normal and else 0; and the input that is."""
+        return (state["doubted"] >= 0).astype(float), state["doubted"].clip(0)
 
     def _by_signal(self, actual: Singles, expected: Singles) -> dict[str, Singles]:
         values = {}
