@@ -17,7 +17,7 @@ from plantwatch.config.wired_block import MakeTask, Traits, WiredBlock, WiredMon
 from plantwatch.engine.log import join
 from plantwatch.engine.settings import Signal
 from plantwatch.engine.snapshot import Keys, keys_of
-from plantwatch.engine.task import Batch, Identity
+from plantwatch.engine.task import Batch, Identity, Task
 from plantwatch.engine.wiring import Circuit
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import MILLISECOND
@@ -41,6 +41,10 @@ class Plan:
     def published(self) -> list[Batch]:
         """The batches that are no shadows."""
         return [batch for batch in self.batches if not batch.shadow_of]
+
+    @cached_property
+    def tasks(self) -> dict[Identity, Task]:
+        return {each: batch.task_of(asset) for batch in self.batches for asset, each in enumerate(batch.identities)}
 
     @cached_property
     def shadows(self) -> dict[Identity, Batch]:

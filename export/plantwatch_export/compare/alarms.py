@@ -11,6 +11,7 @@ from plantwatch.engine.events.followers import alert_key
 from plantwatch.engine.settings import Alert
 from plantwatch.monitors.stages.label.head import UNKNOWN
 from plantwatch.values.times import SECOND, format_time
+from plantwatch_export.compare.assets import MUCH
 from plantwatch_export.compare.findings import Alarm, Outcome, Unfounded
 from plantwatch_export.compare.tracks import Pair, Track, furthest
 from plantwatch_export.compare.truth import Facts
@@ -48,11 +49,14 @@ def match_alarms(
             match = _Match(pair, alert, new_alerts.get(kind), facts, errors.get(alert.output, 0))
             alarms += match.alarms()
             total = unfounded.setdefault(describe(alert), Unfounded(describe(alert)))
-            (old_count, old_ticks), (new_count, new_ticks) = match.unfounded(match.old), match.unfounded(match.new)
+            old_count, old_ticks = match.unfounded(match.old)
+            new_count, new_ticks = match.unfounded(match.new)
             total.old += old_count
             total.new += new_count
             total.old_share += old_ticks / judged
             total.new_share += new_ticks / judged
+            if new_ticks - old_ticks > MUCH * pair.judged.sum():
+                total.assets.append(pair.asset)
     return alarms, list(unfounded.values())
 
 

@@ -12,6 +12,7 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.compare import verdict
 from plantwatch_export.compare.alarms import match_alarms
+from plantwatch_export.compare.assets import less_good, never_judged, unplayed_baselines, wider_limits
 from plantwatch_export.compare.config import InConfig
 from plantwatch_export.compare.findings import Alarm, Comparison, Model
 from plantwatch_export.compare.scores import compare_labels, compare_numbers, disagreements
@@ -22,6 +23,7 @@ from plantwatch_export.compare.unseen import is_flattered, on_training, pair_tra
 from plantwatch_export.playing.playback import recording_in
 from plantwatch_export.playing.promises import broken_promises
 from plantwatch_export.replay.truth import read_truth
+from plantwatch_export.terminal import listed
 
 AS_IN_TRAINING = "timezone", "day_first"  # or the same file would give other times
 NO_EVIDENCE = (
@@ -62,6 +64,11 @@ def compare(
     found = _find(pairs, fields, facts, *models)
     if is_flattered(new_tracks, pairs) and old.bundle.digest != new.bundle.digest:
         faults.append(NO_EVIDENCE)
+    faults += wider_limits(pairs, found.alarms)
+    if blind := never_judged(pairs):
+        faults += unplayed_baselines(blind)
+        assets = listed([pair.asset for pair in blind])
+        notices.append(f"the old model cannot alarm on {assets} in this history, so no missed event can show there")
     found.reasons = [f"The new model {each}." for each in (*faults, *verdict.reasons(found))]
     found.safe = not found.reasons
     for name, model, played, tracks in ("old", found.old, before, old_tracks), ("new", found.new, after, new_tracks):
@@ -99,6 +106,7 @@ def _find(pairs: Sequence[Pair], fields: Sequence[Field], facts: Facts, old: Mod
         judged=float(np.concatenate([pair.judged for pair in pairs]).mean()),
         old=old,
         new=new,
+        less_good=less_good(pairs),
         numbers=numbers,
         labels=labels,
         alarms=sorted(alarms, key=lambda each: (each.start.removesuffix("Z"), each.asset)),

@@ -10,8 +10,10 @@ from plantwatch.config.tasks import Tasks
 from plantwatch.engine.settings import Monitor
 from plantwatch.engine.task import Identity
 from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.tasks.machines import check_keeps_normal
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.revise import check_successor
+from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError, at
 from plantwatch_export.playing.alarms import AlarmingTasks
 
@@ -32,11 +34,15 @@ class InConfig:
         }
 
     def objection(self, new: Bundle) -> str | None:
-        """Why the daemon would refuse the config with the new model, or take a signal in another unit unawares."""
+        """Why the daemon would refuse the new model, take a signal in another unit, or lose a machine's normal."""
         before = self._setup.plan()
         tasks = Tasks(self._setup.tasks, instead=dict.fromkeys(self._files, new))
         try:
-            check_successor(before, replace_field(self._setup, tasks=tasks).plan())
+            after = replace_field(self._setup, tasks=tasks).plan()
+            check_successor(before, after)
+            now = Clock().now()
+            for each in self.monitors:
+                check_keeps_normal(before.tasks[each], after.tasks[each], each, now)
         except UserError as error:
             return str(error)
         return None

@@ -80,6 +80,7 @@ class Unfounded(msgspec.Struct):
     new: int = 0
     old_share: float = 0  # of the time
     new_share: float = 0
+    assets: list[str] = []  # on which the new model is in such alarms for much more of the time
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -92,6 +93,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     judged: float  # the share of the history on which errors and false alarms are counted
     old: Model
     new: Model
+    less_good: list[str]  # the assets on which the new model's results are good much less often
     numbers: list[Numbers]
     labels: list[Labels]
     alarms: list[Alarm]

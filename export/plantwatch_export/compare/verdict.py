@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from math import sqrt
 
-from plantwatch_export.compare.findings import Alarm, Comparison, Labels, Model, Numbers, Unfounded
+from plantwatch_export.compare.findings import Alarm, Comparison, Labels, Numbers, Unfounded
 from plantwatch_export.compare.uncertainty import Estimate
 from plantwatch_export.report import number, percent
 from plantwatch_export.terminal import about, counted, listed
@@ -36,7 +36,7 @@ def reasons(found: Comparison) -> Iterator[str]:
         yield from _worse_numbers(numbers)
     for labels in found.labels:
         yield from _worse_labels(labels)
-    yield from _fewer_results(found.old, found.new)
+    yield from _fewer_results(found)
 
 
 def _lost_events(alarms: Sequence[Alarm]) -> Iterator[str]:
@@ -54,6 +54,8 @@ def _more_alarms(found: Unfounded) -> Iterator[str]:
             f"raises more alarms that no truth bears out ({found.alert}): {found.new:,} for {percent(found.new_share)} "
             f"of the time, where the old one has {found.old:,} for {percent(found.old_share)}"
         )
+    elif found.assets:
+        yield f"has far more time in alarms that no truth bears out ({found.alert}) on {listed(found.assets)}"
 
 
 def _worse_numbers(found: Numbers) -> Iterator[str]:
@@ -92,7 +94,8 @@ def _worse_labels(found: Labels) -> Iterator[str]:
         )
 
 
-def _fewer_results(old: Model, new: Model) -> Iterator[str]:
+def _fewer_results(found: Comparison) -> Iterator[str]:
+    old, new = found.old, found.new
     if new.answered < old.answered - ANSWERED:
         yield f"has a result for {percent(new.answered)} of the time, and the old one for {percent(old.answered)}"
     elif new.good < old.good - GOOD or not new.good:
@@ -100,6 +103,8 @@ def _fewer_results(old: Model, new: Model) -> Iterator[str]:
             f"is good for {percent(new.good)} of the time, and the old one for {percent(old.good)}; "
             "`plantwatch replay` says why"
         )
+    elif found.less_good:
+        yield f"is good much less often on {listed(found.less_good)}; `plantwatch replay` says why"
 
 
 def _is_loss(gain: Estimate | None, clear: float, large: float) -> bool:

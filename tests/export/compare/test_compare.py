@@ -1,6 +1,7 @@
 """Verdicts on pairs of small models, each made to be better, or worse in one way."""
 
 import json
+import re
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from plantwatch_export import train
 from plantwatch_export.compare.comparison import compare
 from plantwatch_export.compare.report import as_html
 from plantwatch_export.compare.sides import Reading
+from tests.support.health import WATCHED
 from tests.support.plants import CLASSIFY, FORECAST, HEALTH, SOFT_SENSOR, leaks, machine, process, tank
 
 FAULT = range(800, 1900)
@@ -37,6 +39,8 @@ MODELS = {
     "other target": lambda: (SOFT_SENSOR | {"target": "z", "signals": {}}, process(1).rename(columns={"y": "z"})),
     "health": lambda: (HEALTH, machine(0)),
     "health again": lambda: (HEALTH, machine(1)),
+    "unit1": lambda: (HEALTH, {"unit1": machine(1)}),
+    "short window": lambda: (HEALTH | {"window": 24}, machine(1)),
     "blunt": lambda: (HEALTH, machine(1).assign(bearing=lambda f: f.bearing + 4 * np.sin(np.arange(3000) / 60))),
     "jumpy": lambda: (HEALTH, machine(1).assign(bearing=lambda frame: frame.bearing - 3)),
     "faults": lambda: (CLASSIFY, leaks(0)),
@@ -218,6 +222,45 @@ def test_like_machines_are_compared_one_by_one(model, tmp_path):
     history = pd.concat([machine(5, fault=FAULT).assign(run=run) for run in "ab"])
     found, _ = compare(tmp_path / "old.onnx", tmp_path / "new.onnx", Reading(history=history, run_column="run"))
     assert {each.asset for each in found.alarms if each.outcome == "missed"} == {"b"}
+
+
+def test_a_model_that_has_learnt_a_fault_is_not_safe_though_the_history_holds_none(judge):
+    assert "needs a far larger drift to alarm: bearing of history" in why(judge("health", "blunt", machine(5)))
+
+
+@pytest.mark.parametrize(
+    ("column", "said"),
+    [("bearing", "far more time in alarms that no truth bears out .* on m0"), ("ambient", "much less often on m0")],
+)
+def test_one_machine_that_is_lost_counts_in_a_large_fleet(tmp_path, column, said):
+    healthy = machine(0, rows=400)
+    spoilt = healthy.assign(**{column: healthy[column] + 60})
+    for name, first in ("old", healthy), ("new", spoilt):
+        fleet = {"m0": first} | {f"m{each}": healthy for each in (1, 2, 3)}
+        (tmp_path / f"{name}.onnx").write_bytes(train(HEALTH, history=fleet).data)
+    long = pd.concat([healthy] * 20).assign(time=pd.date_range("2026-01-01", periods=8000, freq="s"))
+    history = {"m0": machine(5, rows=200)} | {f"m{each}": long for each in (1, 2, 3)}
+    found, _ = compare(tmp_path / "old.onnx", tmp_path / "new.onnx", Reading(history=history))
+    assert re.search(said, why(found))
+
+
+def baseline_config(folder, model, assets=""):
+    """The baseline is the first half of `machine(2)`."""
+    signals = ", ".join(f"{name} = {{}}" for name in [*WATCHED, "ambient"])
+    period = "from = 1970-01-04T00:00:00Z, until = 1970-01-04T00:25:00Z"
+    return config(folder, model, signals, f"parameters.baselines = [{{ {assets}{period} }}]")
+
+
+def test_a_live_baseline_is_not_replaced_untested(judge, model, tmp_path):
+    path = baseline_config(tmp_path, model("health"))
+    assert "give history from 1970-01-04T00:00:00" in why(judge("health", "unit1", machine(5), path))
+    assert why(judge("health", "unit1", machine(2), path)) == ""
+
+
+def test_a_model_under_which_a_baseline_would_be_forgotten_is_not_safe(judge, model, tmp_path):
+    path = baseline_config(tmp_path, model("health"), 'assets = ["unit1"], ')
+    assert "would forget the baseline of unit1" in why(judge("health", "short window", machine(2), path))
+    assert why(judge("health", "health again", machine(2), path)) == ""
 
 
 def test_the_page_has_plots_and_keeps_names_as_text(model):

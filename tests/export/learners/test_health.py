@@ -152,6 +152,8 @@ def test_frequent_wild_samples_neither_alarm_nor_hide_a_small_drift(tmp_path, le
     assert ["wild samples" in str(each.verdict) for each in (trained, learnt[0])] == [True, False]
     new, old = (Health(each.bundle, Monitor(model=model)) for each in (trained, learnt[0]))
     assert new.meaning_of_baselines != old.meaning_of_baselines
+    retrained = train(model, history=machine(900, seed=2))  # without wild samples, yet its baselines must carry over
+    assert Health(retrained.bundle, Monitor(model=model)).meaning_of_baselines == new.meaning_of_baselines
 
 
 def test_a_longer_window_wins_where_a_signal_lags_far_behind_a_condition(tmp_path):

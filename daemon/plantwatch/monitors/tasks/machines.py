@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from plantwatch.engine.task import Batch
+from plantwatch.engine.task import Batch, Identity, Task
 from plantwatch.monitors.stages.health.baseline import BaselinePlan, Baselines, Normals
 from plantwatch.monitors.stages.health.fit import Method
 from plantwatch.monitors.stages.health.normal import Normal
@@ -102,6 +102,24 @@ class MachineTask(ModelTask):
         meaning = repr((self.meaning_of_baselines, origin, origin.machine and self.bundle.digest))
         model = repr((self.meaning_of_outputs, self.bundle.manifest.labels, self.method))
         return BaselinePlan(asset, origin.period, self.shortest_baseline, self.method, meaning, model)
+
+
+def check_keeps_normal(old: Task, new: Task, identity: Identity, now: int) -> None:
+    """Raises UserError if a swap from the one task to the other would leave the asset without its normal."""
+    asset, monitor = identity
+    if not old.cannot_alarm(asset, now) and (why := new.cannot_alarm(asset, now)):
+        raise UserError(f"{monitor} could no longer alarm on {asset}: {why}")
+    if not (isinstance(old, MachineTask) and isinstance(new, MachineTask)):
+        return
+    period = new.normals.origin(asset).period
+    has_learnt = period != NO_PERIOD and period[0] < now and period == old.normals.origin(asset).period
+    carries_over = old.meaning_of_baselines == new.meaning_of_baselines and old.method.span <= new.method.span
+    if has_learnt and not carries_over:
+        raise UserError(
+            f"{monitor} would forget the baseline of {asset}, since the models differ in their inputs, conditions, "
+            "window or handling of wild samples. Take the asset out of `baselines` and train on its history; or name "
+            "the new file in `model`, and play the baseline again with plantwatch seed"
+        )
 
 
 def normals_stage(batch: Batch[MachineTask], baselines: Callable[[Normal, list[BaselinePlan]], Baselines]) -> Normals:

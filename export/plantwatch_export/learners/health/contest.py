@@ -51,8 +51,13 @@ class Bends(nn.Module):
         return bends
 
 
-def hold_contest(machine: Machine, method: Method, recipe: HealthRecipe) -> tuple[Candidate, list[Candidate]]:
-    """The winner, and all the candidates. They are tried from the cheapest up, on the same windows."""
+def hold_contest(
+    machine: Machine, method: Method, recipe: HealthRecipe, despike: bool | None
+) -> tuple[Candidate, list[Candidate]]:
+    """The winner, and all the candidates. They are tried from the cheapest up, on the same windows.
+
+    `despike` is whether to ignore lone wild samples. With None, the history decides.
+    """
     inputs = machine.rows.shape[1]
     span = method.span
     plain = len(machine.ticks(span))
@@ -74,10 +79,10 @@ def hold_contest(machine: Machine, method: Method, recipe: HealthRecipe) -> tupl
         candidates.append(entered("dense", winner.graph.window, bends))
         winner = candidates[-1] if only_dense else _best([winner, candidates[-1]])
     despiked = entered(winner.network, winner.graph.window, winner.graph.bends, despike=True)
-    with_spikes, without = (_limit(each.graph, machine, ticks, method) for each in (winner, despiked))
-    if without < DESPIKED_LEAD * with_spikes:
-        return despiked, [*candidates, despiked]
-    return winner, candidates
+    if despike is None:
+        with_spikes, without = (_limit(each.graph, machine, ticks, method) for each in (winner, despiked))
+        despike = without < DESPIKED_LEAD * with_spikes
+    return (despiked, [*candidates, despiked]) if despike else (winner, candidates)
 
 
 def _best(candidates: list[Candidate]) -> Candidate:

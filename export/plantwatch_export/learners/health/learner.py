@@ -6,10 +6,11 @@ import msgspec
 import numpy as np
 
 from plantwatch.engine.fields import Input
-from plantwatch.monitors.bundle import Manifest
+from plantwatch.monitors.bundle import Bundle, Manifest
 from plantwatch.monitors.stages.health.alarm import expected_name
 from plantwatch.monitors.stages.health.fit import USUAL_SPAN, Method
 from plantwatch.monitors.stages.health.normal import SUMMARIES, Normal
+from plantwatch.monitors.tasks.base import read_details
 from plantwatch.monitors.tasks.health import OWN_VALUES, Details
 from plantwatch.values.errors import UserError
 from plantwatch.values.times import format_duration
@@ -58,7 +59,7 @@ class HealthLearner(MachineLearner[HealthRecipe]):
         if self._winner is None:
             if self._lacks_history(machine, data, method, method.span):
                 return
-            self._winner, candidates = hold_contest(machine, method, self.recipe)
+            self._winner, candidates = hold_contest(machine, method, self.recipe, self._despiked_before())
             self._account = Account(data.described(data.inputs), method, self._winner, candidates)
             self._wiring = data.feeds.for_manifest()
         graph = self._winner.graph
@@ -125,6 +126,13 @@ class HealthLearner(MachineLearner[HealthRecipe]):
         return Method(
             int(recipe.period), recipe.window or USUAL_SPAN, recipe.false_alarms, tuple(map(inputs.index, watched))
         )
+
+    def _despiked_before(self) -> bool | None:
+        """A successor treats wild samples as the previous model did, or live baselines could not carry over to it."""
+        if not self.recipe.previous:
+            return None
+        previous = Bundle.load(self.recipe.previous)
+        return read_details(previous, Details).despike if previous.manifest.task == self.recipe.task else None
 
     def _lacks_history(self, machine: Machine, data: Dataset, method: Method, window: int) -> bool:
         """If so, the reason is noted."""
