@@ -86,6 +86,14 @@ def test_no_other_regime_explains_a_deviation_away_while_its_own_settles_again()
     assert (values["bands"][-1, 0], values["deviation"][-1, 0]) == ("settling", approx(7))
 
 
+def test_a_label_may_lag_a_change_of_regime_by_a_window_but_no_longer():
+    task = task_of({"old": OLD | {"off": [(-2, 2), (4, 6)]}})
+    deviation = play(task, ["old"], [(10, 1, 55), (40, 1, 5)])["deviation"][:, 0]
+    assert not (deviation[: 10 + WINDOW - 5] > 1).any()
+    assert deviation[10 + WINDOW :] == approx(10)
+    assert play(task, ["old"], [(10, 1, 55), (5, 1, 200)])["deviation"][-1, 0] == approx(29)  # no regime fits that
+
+
 def test_a_machine_that_cannot_alarm_is_not_good():
     task = task_of(baselines=[period(25, 100, assets=["learning"])])
     reasons = play(task, ["old", "new", "learning"], NEW)["reason"]

@@ -1,6 +1,6 @@
 """A machine's health, given its regime.
 
-The regime's label lags a start or a stop, so only one summary is judged: a median, which lags them by more.
+The regime's label lags a start or a stop, so only one summary is judged: a median, which mostly lags them by more.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantwatch.engine.arrays import Flags, Floats, Indexes
-from plantwatch.engine.log import pieces
+from plantwatch.engine.log import pieces, take
 from plantwatch.engine.quality import Reason
 from plantwatch.engine.runs import held
 from plantwatch.engine.stage import Block, Outcome, Stage, State
@@ -19,6 +19,7 @@ from plantwatch.monitors.stages.health.normal import NOW, Normal, Singles
 
 BANDS = ("known", "settling", "learning", "none")
 KNOWN, SETTLING, LEARNING, NONE = range(4)
+FAR_BETTER = 2  # the ratio of two deviations
 
 
 def median_of(rows: NDArray[Any]) -> Singles:
@@ -84,6 +85,7 @@ class Deviation(Stage):
         own = _of_regime(by_regime, regime)
         status = np.where(np.isnan(own), NONE, KNOWN)
         status[block.notes["lasted"] < self._span] = SETTLING
+        status[self._label_lags(block, normal, by_regime, own)] = SETTLING
         status[learning] = LEARNING
         known = status == KNOWN
         deviation = np.where(known, own, np.nan)
@@ -114,6 +116,21 @@ class Deviation(Stage):
         blind = learning | (status == NONE) | ~normal.exists.any(axis=1)
         stood = {"standing": standing[-1], "stood_in": stood_in[-1]}
         return Outcome(values, reason=blind * Reason.NO_BASELINE, state=stood)
+
+    def _label_lags(self, block: Block, normal: Normal, by_regime: Floats, own: Floats) -> Flags:
+        """`[ticks, assets]`: the signals left their regime within this window, for one that fits them far better.
+
+        After a window the label has had its time, and the deviation counts.
+        """
+        best = np.fmin.reduce(by_regime, axis=2)
+        lags: Flags = own > FAR_BETTER * np.maximum(best, 1)
+        if lags.any():
+            tick, asset = lags.nonzero()
+            left = take(normal, (asset, block.notes["regime"][lags]))
+            oldest = median_of(block.windows[tick, asset, : self._span])
+            before = (np.abs(left.residuals(oldest)) / left.limits_at(oldest)).max(axis=(1, 2))
+            lags[tick, asset] = own[lags] > FAR_BETTER * before
+        return lags
 
 
 class OwnRanges(Stage):
