@@ -78,6 +78,29 @@ def test_a_broken_relation_is_found_though_each_signal_stays_in_range(learnt):
     assert results(learnt[1], history).drivers[320:].eq("flow").mean() > 0.85
 
 
+@pytest.mark.parametrize("load", [0, None], ids=["under a moving load", "in a steady state"])
+def test_two_tags_of_one_measurement_do_not_hide_its_fault(tmp_path, load):
+    def with_copy(history):
+        return history.assign(fahrenheit=32 + 1.8 * history.bearing)
+
+    _, model = fit(with_copy(machine(900, load=load)), tmp_path)
+    healthy = machine(400, seed=1, load=load)
+    hot = healthy.assign(bearing=healthy.bearing + 2 * (healthy.index >= 300))
+    both, copy = with_copy(hot), with_copy(hot).assign(bearing=healthy.bearing)
+    for history, culprit in (both, "bearing"), (copy, "fahrenheit"):
+        found = results(model, history)
+        assert (set(found.label[29:300]), set(found.drivers[330:].str.split(",").str[0])) == ({"normal"}, {culprit})
+
+
+def test_a_signal_that_was_frozen_in_the_history_is_pointed_out():
+    history = machine(3000)
+    history.loc[1000:2500, "bearing"] = history.bearing.median()
+    trained = train(RECIPE, history=history)
+    assert not trained.verdict.sound
+    said = " ".join(trained.judgement.warnings)
+    assert re.search(r'"bearing".* stands still from \S+T00:16:40Z to \S+T00:41:40Z', said)
+
+
 def test_an_unseen_condition_is_uncertain_and_not_abnormal(learnt):
     found = faulty(learnt[1], "ambient", 60)
     during = found[300:729]

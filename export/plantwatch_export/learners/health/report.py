@@ -7,14 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from plantwatch.engine.fields import Input
-from plantwatch.monitors.stages.health.fit import Method
-from plantwatch.monitors.stages.health.normal import LONG, NOW
+from plantwatch.monitors.stages.health.fit import USUAL_SPAN, Method
+from plantwatch.monitors.stages.health.normal import LONG, NOW, Singles
 from plantwatch.monitors.stages.health.stretches import Stretch
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.health.contest import LEAD, Candidate
 from plantwatch_export.learners.health.injection import ENOUGH, PLACES, Injector
 from plantwatch_export.learners.health.machine import REHEARSED, Learnt, Machine, thinned
+from plantwatch_export.playing.seen import stretches
 from plantwatch_export.report import INK, Plot, Section, Table, number, percent
 from plantwatch_export.terminal import about, counted
 
@@ -22,6 +23,7 @@ MOST_DETAILED = 3  # machines that get a plot and injected faults
 MOST_WARNINGS = 5  # of each kind
 MOST_POINTS = 1500
 BLUNT = 3  # a limit of this many times a signal's usual range is worth a warning
+FROZEN = 0.05  # the share of the history from which a standstill is worth a warning
 WANDERS = 0.5  # the share of a signal's variance allowance from which it is said to wander
 
 Row = list[str | float | None]
@@ -36,7 +38,7 @@ class Account:
         self._machines: list[Row] = []
         self._odd: list[Row] = []
         self._details: list[Section] = []
-        self._warnings: dict[str, list[str]] = {"odd": [], "constant": [], "blunt": []}
+        self._warnings: dict[str, list[str]] = {"odd": [], "constant": [], "frozen": [], "blunt": []}
         self._windows = self._alarming = 0
         self._shortest = np.inf  # history, in windows
         self._smallest: dict[str, dict[str, dict[str, float | None]]] = {}  # by machine and signal
@@ -106,7 +108,8 @@ class Account:
             self._warnings["odd"].append(stretch_warning(machine, each, signal))
 
     def _add_weak_signals(self, machine: Machine, learnt: Learnt, inputs: Sequence[Input]) -> None:
-        rows = machine.rows[thinned(learnt.ticks, 10_000)]
+        ticks = thinned(learnt.ticks, 10_000)
+        rows = machine.rows[ticks]
         low, high = np.quantile(rows, [0.01, 0.99], axis=0)
         for signal, column in enumerate(self._method.watched):
             each, limit = inputs[column], learnt.normal.limit[LONG, signal]
@@ -115,6 +118,12 @@ class Account:
                 self._warnings["constant"].append(
                     f"{subject} is constant in the history, so any change in it will alarm. If it is a setting, make "
                     "it a condition."
+                )
+            elif frozen := _frozen_stretch(rows[:, column]):
+                start, end = map(format_time, machine.times[ticks[list(frozen)]].tolist())
+                self._warnings["frozen"].append(
+                    f"{subject} stands still from {start} to {end}, though it moves at other times. That widens its "
+                    "limit. If the sensor or the export had failed, remove that time with `leave_out`."
                 )
             elif limit > BLUNT * (high[column] - low[column]) > 0:
                 cause = (
@@ -184,6 +193,20 @@ def first_few(warnings: Sequence[str]) -> list[str]:
     if more <= 0:
         return list(warnings)
     return [*warnings[:MOST_WARNINGS], f"There are {more:,} more like these."]
+
+
+def _frozen_stretch(values: Singles) -> tuple[int, int] | None:
+    """The first and last row of a long standstill in a lively signal. One at an extreme value may be a stop."""
+    still = stretches(np.diff(values) == 0)
+    if not len(still):
+        return None
+    first, last = still[np.argmax(still[:, 1] - still[:, 0])].tolist()
+    others = np.delete(values, slice(first, last))
+    is_long = last - first > max(FROZEN * len(values), USUAL_SPAN)
+    if not is_long or np.count_nonzero(np.diff(others)) < len(others) / 2:
+        return None
+    low, high = np.quantile(others, [0.05, 0.95])
+    return (first, last) if low < values[first] < high else None
 
 
 def _wanders(learnt: Learnt, signal: int) -> bool:

@@ -30,6 +30,8 @@ HORIZON = 30 * DAY  # a signal is taken to wander further in this time than a sh
 GROWTH = 0.2  # its variance grows with this power of time; a random walk has 1
 SKEW = 1.3  # a measure of noise has a longer tail than a mean has
 RIDGE = 1e-6  # as a share of each feature's variance
+COPY = 0.99  # the share of its variance that a signal has in common with its copy, in every summary, its noise too
+COPY_IN_REGIME = 0.9999  # a median alone cannot tell a copy from a signal that follows the same load
 SHORTEST_SPAN, USUAL_SPAN = 6, 30  # ticks
 FEWEST_SPANS = 5  # of history
 FALSE_ALARMS = 0.0005  # the usual budget
@@ -163,13 +165,27 @@ def _own_variance(healthy: Healthy, moments: _Moments, floor: Floats, method: Me
     """`[summaries, features]`: the variance that each shares with no other; and `[summaries, signals]`: its wander."""
     signals = len(method.watched)
     duration = int(healthy.times[-1] - healthy.times[0]) + method.period
-    own = floor.copy()
+    unshared = floor.copy()
+    unshared[:, :signals] += _variance_of_copies(moments.covariance[:, :signals, :signals])
+    own = unshared.copy()
     for _ in range(2):  # at first, two signals that wander seem to explain each other
         _, weights, _ = _regress(moments, own, signals)
         variance = (weights @ moments.covariance * weights).sum(axis=2)
         wander = _wander(variance, moments.mean[:, :signals], duration)
-        own[:, :signals] = floor[:, :signals] + wander
+        own[:, :signals] = unshared[:, :signals] + wander
     return own, wander
+
+
+def _variance_of_copies(covariance: Floats) -> Floats:
+    """`[summaries, signals]`: enough that no signal leans on one that repeats an earlier signal.
+
+    Else two tags of one measurement would explain each other, and a fault in both would be missed or blamed on others.
+    """
+    variance = np.diagonal(covariance, axis1=1, axis2=2)
+    least = COPY if len(covariance) > 1 else COPY_IN_REGIME
+    alike = (covariance**2 > least * variance[:, :, None] * variance[:, None, :]).all(axis=0)
+    is_copy = np.tril(alike, -1).any(axis=1)
+    return np.where(is_copy, variance, 0)
 
 
 def _cross_validated(healthy: Healthy, everything: _Moments, own: Floats, method: Method) -> Singles:
