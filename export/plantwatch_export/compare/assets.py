@@ -17,7 +17,7 @@ from plantwatch_export.playing.alarms import DEVIATION
 from plantwatch_export.terminal import listed
 
 MUCH = 0.3  # of one asset's time
-WIDER = 3  # times the old limit. Another healthy history seldom gives twice
+WIDER = 5  # times the old limit. Two healthy histories of one machine have differed by up to 3.6
 
 
 def less_good(pairs: Sequence[Pair]) -> list[str]:

@@ -64,12 +64,13 @@ def compare(
     found = _find(pairs, fields, facts, *models)
     if is_flattered(new_tracks, pairs) and old.bundle.digest != new.bundle.digest:
         faults.append(NO_EVIDENCE)
+    faults += verdict.reasons(found)
     faults += wider_limits(pairs, found.alarms)
     if blind := never_judged(pairs):
         faults += unplayed_baselines(blind)
         assets = listed([pair.asset for pair in blind])
         notices.append(f"the old model cannot alarm on {assets} in this history, so no missed event can show there")
-    found.reasons = [f"The new model {each}." for each in (*faults, *verdict.reasons(found))]
+    found.reasons = [f"The new model {each}." for each in faults]
     found.safe = not found.reasons
     for name, model, played, tracks in ("old", found.old, before, old_tracks), ("new", found.new, after, new_tracks):
         flattered = is_flattered(tracks, pairs)

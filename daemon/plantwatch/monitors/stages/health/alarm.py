@@ -95,7 +95,7 @@ class Alarm(Stage):
         if not len(self._conditions):
             return np.full(block.usable.shape, -1), {}
         outside = outside[..., self._conditions]
-        inside = ~outside.any(axis=2)
+        inside = np.asarray(~outside.any(axis=2))
         times = block.times[:, None]
         which = held(self._conditions[outside.argmax(axis=2)], inside, state["unseen"])
         when = held(np.broadcast_to(times, inside.shape), inside, state["unseen_at"])
