@@ -93,7 +93,7 @@ def _odd_stretches(healthy: Healthy, fitted: Fitted, method: Method) -> list[Str
     for signal, stretches in by_signal.items():
         extents = np.array([(abs(size), times[rows[-1]] - times[rows[0]] + span) for rows, size in stretches])
         typical = np.median(extents, axis=0) if len(stretches) >= RECURRING else np.zeros(2)
-        unusual = (extents > UNUSUAL * typical).any(axis=1).tolist()
+        unusual = np.asarray((extents > UNUSUAL * typical).any(axis=1))
         for rows, size in compress(stretches, unusual):
             share = (rows[-1] - rows[0]) / len(times)
             if share >= MOST_SHARE or _is_switch(times, levels[:, signal], rows, span, size):
