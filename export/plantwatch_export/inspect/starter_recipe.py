@@ -60,10 +60,10 @@ def starter_recipe(
     usual = float(np.quantile(list(rates.values()), 0.5, method="lower"))
     period = _round_up(usual * 0.9)  # a little jitter must not double the period
     sparse = [name for name, interval in rates.items() if interval >= SPARSE * usual]
-    marks = [name for name in rates if LABEL.fullmatch(name) and (tags[name].min, tags[name].max) == (0, 1)]
+    marks = [name for name in rates if _marks_faults(runs, name)]
     called = Names(tags).short  # names end up in results and metrics
 
-    for aim in _aims(runs, tags, sparse, task, target):
+    for aim in _aims(runs, tags, sparse, marks, task, target):
         task, target = aim
         usable = [name for name in rates if name != target and tags[name].good + tags[name].uncertain > tags[name].bad]
         # A slow tag beside a soft sensor's target is likely another lab value, which would not be known live.
@@ -86,6 +86,8 @@ def starter_recipe(
         lines += [f"horizon = {horizon}  # ticks ahead"]
     if target:
         lines += [toml.pair("outputs", [called(target)]) if task == "forecast" else toml.pair("target", called(target))]
+    if task == "classify" and target in marks:
+        lines += ['normal = ["0"]  # the label that is no cause for alarm']
     if task == "soft_sensor" and target in sparse:
         delay = format_duration(min(_round_up(rates[target]), LAB_DELAY))
         lines += [f'lab_delay = "{delay}"  # a cautious guess: how long after its sample is a result known?']
@@ -126,8 +128,21 @@ def starter_recipe(
     return "\n".join(lines) + "\n"
 
 
+def _marks_faults(runs: Sequence[History], heading: str) -> bool:
+    """Whether it is a column such as `anomaly`, of 0 and 1."""
+    if not LABEL.fullmatch(heading):
+        return False
+    values = np.concatenate([run.tags[heading].value for run in runs if heading in run.tags])
+    return set(np.unique(values[np.isfinite(values)])) == {0, 1}
+
+
 def _aims(
-    runs: Sequence[History], tags: Mapping[str, TagProfile], sparse: list[str], task: str | None, target: str | None
+    runs: Sequence[History],
+    tags: Mapping[str, TagProfile],
+    sparse: list[str],
+    marks: list[str],
+    task: str | None,
+    target: str | None,
 ) -> list[tuple[str, str | None]]:
     """Tasks to try, the likeliest first, each with the heading of its target if it has one."""
     if task is not None and task not in LEARNERS:
@@ -147,8 +162,8 @@ def _aims(
             raise UserError(f'--target: "{heading}" holds words, so the task must be classify')
         if not learnable(heading) or not (task == "classify" or fits_float32(runs, heading)):
             raise UserError(f'--target: "{heading}" varies too little in the first half, which is what a model learns')
-        return [(task or ("classify" if tags[heading].labels else "soft_sensor"), heading)]
-    classes = [name for name, tag in tags.items() if 2 <= len(tag.labels or ()) <= 50]
+        return [(task or ("classify" if tags[heading].labels or heading in marks else "soft_sensor"), heading)]
+    classes = marks + [name for name, tag in tags.items() if 2 <= len(tag.labels or ()) <= 50]
     aims: list[tuple[str, str | None]] = [("classify", name) for name in reversed(classes) if learnable(name)]
     aims += [("soft_sensor", name) for name in sparse if learnable(name)]
     aims += [("health", None), ("forecast", None)]

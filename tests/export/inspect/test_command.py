@@ -111,6 +111,12 @@ def test_a_column_that_marks_faults_is_no_input(tmp_path):
     assert "mark faults: anomaly; put those times in leave_out" in (tmp_path / "recipe.toml").read_text()
 
 
+@pytest.mark.parametrize("options", [{}, {"target": "anomaly"}, {"task": "classify"}])
+def test_a_column_that_marks_many_faults_is_learnt_as_labels(tmp_path, options):
+    recipe = starter(tmp_path, machine(1000).assign(anomaly=np.arange(1000) // 50 % 2), **options)
+    assert (recipe.task, recipe.target, list(recipe.normal)) == ("classify", "anomaly", ["0"])
+
+
 def test_a_line_of_browse_names_the_source_of_the_first_config(tmp_path):
     model = Path(plantwatch_sims.__file__).with_name("bundles") / "pump-health.onnx"
     inspect_command(history=[model], config=tmp_path / "plant.toml")
