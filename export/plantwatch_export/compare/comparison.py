@@ -19,17 +19,15 @@ from plantwatch_export.compare.scores import compare_labels, compare_numbers, di
 from plantwatch_export.compare.sides import Reading, Side, differences, other_input_units, shared_fields
 from plantwatch_export.compare.tracks import SEEN, VERDICT, Pair, Played, Track
 from plantwatch_export.compare.truth import Facts
-from plantwatch_export.compare.unseen import is_flattered, on_training, pair_tracks
+from plantwatch_export.compare.unseen import is_flattered, lack_of_evidence, on_training, pair_tracks
+from plantwatch_export.playing.alarms import own_alerts
 from plantwatch_export.playing.playback import recording_in
 from plantwatch_export.playing.promises import broken_promises
 from plantwatch_export.replay.truth import read_truth
 from plantwatch_export.terminal import listed
 
 AS_IN_TRAINING = "timezone", "day_first"  # or the same file would give other times
-NO_EVIDENCE = (
-    "was trained on this history, which therefore cannot show how it will do; "
-    "give newer history, or train it with --hold-back"
-)
+NO_EVENTS = "the old model raises no alarm in this history, so it cannot show whether the new one finds faults"
 
 
 def compare(
@@ -62,14 +60,16 @@ def compare(
 
     models = _describe(old, before, old_tracks, pairs), _describe(new, after, new_tracks, pairs)
     found = _find(pairs, fields, facts, *models)
-    if is_flattered(new_tracks, pairs) and old.bundle.digest != new.bundle.digest:
-        faults.append(NO_EVIDENCE)
+    if old.bundle.digest != new.bundle.digest:
+        faults += lack_of_evidence(pairs)
     faults += verdict.reasons(found)
     faults += wider_limits(pairs, found.alarms)
     if blind := never_judged(pairs):
         faults += unplayed_baselines(blind)
         assets = listed([pair.asset for pair in blind])
         notices.append(f"the old model cannot alarm on {assets} in this history, so no missed event can show there")
+    if own_alerts(old.task) and all(each.outcome == "new" for each in found.alarms):
+        notices.append(NO_EVENTS)
     found.reasons = [f"The new model {each}." for each in faults]
     found.safe = not found.reasons
     for name, model, played, tracks in ("old", found.old, before, old_tracks), ("new", found.new, after, new_tracks):

@@ -8,7 +8,7 @@ from plantwatch.engine.arrays import Flags
 from plantwatch.values.errors import UserError
 from plantwatch_export.compare.tracks import SEEN, Pair, Track
 from plantwatch_export.report import percent
-from plantwatch_export.terminal import listed
+from plantwatch_export.terminal import counted, listed
 
 FEWEST_TICKS = 20  # with a result, that the new model was not trained on
 LEAST_SHARE = 0.25  # of those, that the old one must not have been trained on, to be judged on that part alone
@@ -44,6 +44,18 @@ def pair_tracks(old: Sequence[Track], new: Sequence[Track], *, by_monitor: bool)
 def is_flattered(tracks: Sequence[Track], pairs: Sequence[Pair]) -> bool:
     """Whether a model is judged on what it was trained on. `tracks` are its side of the pairs."""
     return any((track.arrays[SEEN] & pair.judged).any() for track, pair in zip(tracks, pairs, strict=True))
+
+
+def lack_of_evidence(pairs: Sequence[Pair]) -> Iterator[str]:
+    """Why the history cannot vouch for the new model. It completes the words "the new model ..."."""
+    results = sum(int((pair.judged & pair.old.answered).sum()) for pair in pairs)
+    if is_flattered([pair.new for pair in pairs], pairs):
+        yield (
+            "was trained on this history, which therefore cannot show how it will do; "
+            "give newer history, or train it with --hold-back"
+        )
+    elif results < FEWEST_TICKS:
+        yield f"cannot be judged on {counted(results, 'result')}; give history for {FEWEST_TICKS} or more"
 
 
 def on_training(side: str, share: float | None, *, flattered: bool, same_dates: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ import pytest
 
 from plantwatch.cli import main
 from plantwatch_export import train
-from plantwatch_export.compare.comparison import compare
+from plantwatch_export.compare.comparison import NO_EVENTS, compare
 from plantwatch_export.compare.report import as_html
 from plantwatch_export.compare.sides import Reading
 from tests.support.health import WATCHED
@@ -97,6 +97,12 @@ def without(frame, column):
 )
 def test_an_equally_good_model_is_safe(judge, name, history):
     assert why(judge(name, f"{name} again", history)) == ""
+
+
+def test_a_history_that_shows_little_is_not_taken_for_proof(judge):
+    assert "cannot be judged on 3 results" in why(judge("sensor", "sensor again", process(5, rows=4)))
+    calm, faulty = (judge("faults", "faults again", without(leaks(5, size=size), "label")) for size in (0, 6))
+    assert [NO_EVENTS in each.notices for each in (calm, faulty)] == [True, False]
 
 
 def test_errors_come_with_their_ranges(judge):
