@@ -30,6 +30,7 @@ from plantwatch.values.clock import Clock
 from plantwatch.values.errors import at
 from plantwatch.values.progress import progress_bar
 from plantwatch.values.quality import Status
+from plantwatch.values.text import listed
 from plantwatch.values.times import MINUTE, SECOND, Duration, format_duration
 
 MOST_ROWS = 200
@@ -80,8 +81,7 @@ def _cannot_alarm(plan: Plan, now: int) -> Iterator[str]:
             if why := batch.task_of(number).cannot_alarm(asset, now):
                 alike[batch.name, why].append(asset)
     for (monitor, why), assets in alike.items():
-        more = f" and {len(assets) - MOST_ROWS:,} more" * (len(assets) > MOST_ROWS)
-        yield f"{monitor} cannot alarm yet on {', '.join(assets[:MOST_ROWS])}{more}: {why}."
+        yield f"{monitor} cannot alarm yet on {listed(assets, MOST_ROWS)}: {why}."
 
 
 class _Listener:

@@ -33,6 +33,7 @@ from plantwatch.state.lock import Lock, locked
 from plantwatch.state.wear import read_wear, write_wear
 from plantwatch.values.clock import Clock
 from plantwatch.values.errors import UserError
+from plantwatch.values.text import listed
 from plantwatch.values.times import NEVER, SECOND
 from plantwatch.web.overview import Overview
 from plantwatch.web.server import serve
@@ -270,7 +271,7 @@ class Service:
     def _summary(self) -> str:
         batches = self.ticker.plan.batches
         models = list(dict.fromkeys(f"{batch.name} ({task.id})" for batch in batches for task in batch.tasks))
-        return (", ".join(models[:8]) or "no monitor") + f" and {len(models) - 8:,} more" * (len(models) > 8)
+        return listed(models, 8) or "no monitor"
 
 
 def _stamps(paths: list[Path]) -> dict[Path, object]:

@@ -1,7 +1,8 @@
-"""Text without the differences that nobody means."""
+"""Text without the differences that nobody means, and lists of names for people."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\u200b]")
 
@@ -21,3 +22,9 @@ def fold(text: str) -> str:
 def normalised(text: str) -> str:
     """Without full-width forms, typographic minus signs and outer spaces."""
     return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """`a, b, c and 2 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

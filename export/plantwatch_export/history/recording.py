@@ -44,7 +44,7 @@ def read_recording(
     tags = reading.tags({key: need.period(*key) if need else shown for key in places.values()})
     notices += contents.notices
     if not any(len(tag.time) for tag in tags.values()):
-        within = " in the chosen time" * bool(options.since or options.before)
+        within = " in the chosen time" if options.since or options.before else ""
         raise UserError("; ".join([f"the recording holds no samples{within}", *contents.notices[-1:]]))
     return [(*place, tags[key]) for place, key in places.items() if key in tags]
 

@@ -64,7 +64,9 @@ def inspect_command(
     if as_json:
         print_json(asdict(found) | {"recording": reach} if reach else found)
     else:
-        print(f"{reach}\n\n" * bool(reach) + describe(found))
+        if reach:
+            print(reach, end="\n\n")
+        print(describe(found))
     if recipe is not None:
         with progress_bar("writing the recipe"):
             text = starter_recipe(runs, found, history, recipe.parent, options, task, target)

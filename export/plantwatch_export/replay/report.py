@@ -71,6 +71,7 @@ def _report(target: Path, events: Events) -> Json:
         return explanation(event, chart, nearby[:MOST_NEARBY])
 
     note = "The first {alert} alerts and {label} changes of label have plots.".format_map(MOST_EXCERPTS)
-    left_out = f" {counted(len(everything) - len(listed), 'older event')} not listed." * (len(listed) < len(everything))
+    if older := len(everything) - len(listed):
+        note += f" {counted(older, 'older event')} not listed."
     about = f"{target.name}, {counted(len(everything), 'event')}"
-    return {"about": about, "note": note + left_out, "events": list(map(explained, listed))}
+    return {"about": about, "note": note, "events": list(map(explained, listed))}

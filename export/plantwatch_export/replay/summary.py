@@ -7,7 +7,7 @@ import msgspec
 
 from plantwatch.engine.quality import QUALITIES
 from plantwatch_export.replay.scorecard import Scorecard
-from plantwatch_export.terminal import about, counted, table
+from plantwatch_export.terminal import about, counted, listed, table
 
 MOST_LINES = 20  # of each list, in the printed form
 MOST_ASSETS = 8  # beyond this, time in each quality is printed for all assets together
@@ -59,9 +59,7 @@ class Summary(msgspec.Struct):
     def __str__(self) -> str:
         parts = [self._qualities()]
         if unable := list(dict.fromkeys(each.asset for each in self.quality if each.reason == "no_baseline")):
-            names = ", ".join(unable[:MOST_LINES])
-            rest = f" and {len(unable) - MOST_LINES:,} more" * (len(unable) > MOST_LINES)
-            parts.append(f"Had no baseline for some of the time, and so could not alarm: {names}{rest}")
+            parts.append(f"Had no baseline for some of the time, and so could not alarm: {listed(unable, MOST_LINES)}")
         if self.changes:
             rows = [
                 (each.time, each.asset, each.monitor, each.output, each.before or "", each.after)

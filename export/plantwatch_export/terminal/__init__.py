@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from rich.cells import cell_len
 
+from plantwatch.values.text import listed as listed
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1) -> str:
     """Columns of text, never cut short: the first `left` flush left, the others flush right."""
@@ -30,12 +32,6 @@ def about(seconds: float) -> str:
 def counted(count: int, thing: str) -> str:
     """`1 row`, `2,000 rows`."""
     return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    """`a, b, c and 2 more`."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def note(notices: list[str], *new: str) -> None:
