@@ -44,18 +44,21 @@ def check_command(
     """Validate a config and self-test its models. With --connect, exit with 1 unless every signal is good."""
     set_up_logging(level=logging.WARNING)
     with progress_bar("checking the config"):
-        setup, clock = Setup.load(config), Clock()
+        setup = Setup.load(config)
+        clock = Clock()
         setup.require_sources()
         plan = setup.plan()
         setup.links(plan, clock)
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
     monitors = Table("monitor", "kind", "model", "assets", "period", "window", box=None)
     for batch in islice((part for whole in plan.batches for part in whole.by_task()), MOST_ROWS):
-        task, assets = batch.common, str(len(batch.assets))
+        task = batch.common
+        assets = str(len(batch.assets))
         monitors.add_row(batch.name, task.kind, task.id, assets, format_duration(task.period), str(task.window))
     console.print(monitors)
     for wiring in plan.circuit.wirings:
-        batch, taps = wiring.batch, Counter(tap.name for tap in wiring.lab_taps)
+        batch = wiring.batch
+        taps = Counter(tap.name for tap in wiring.lab_taps)
         for name in (each for each in batch.common.lab_targets if taps[each] < len(batch.assets)):
             some = " on some assets" if taps[name] else ""
             console.print(f'{batch.name} will run uncorrected{some}: add a signal "{name}" from a lab source.')
@@ -69,7 +72,8 @@ def check_command(
         with progress_bar(f"listening for up to {format_duration(limit)}"):
             set_up_logging(level=logging.WARNING)  # anew, so that warnings are printed above the bar
             run_async(listener.listen(limit))
-        signals_good, sources_good = listener.show_signals(console), listener.show_sources(console)
+        signals_good = listener.show_signals(console)
+        sources_good = listener.show_sources(console)
         if not (signals_good and sources_good):
             raise typer.Exit(1)
 
@@ -95,7 +99,8 @@ class _Listener:
         self._lateness = setup.lateness()
 
     async def listen(self, limit: int) -> None:
-        links, started = self._links, time.monotonic_ns()
+        links = self._links
+        started = time.monotonic_ns()
         wanted = np.concatenate([[], *links.channels.values()]).astype(np.intp)
         wanted = wanted[~self._plan.circuit.rules.lab[wanted]]
         links.start()
@@ -121,7 +126,8 @@ class _Listener:
         await links.stop(3)
 
     def show_signals(self, console: Console) -> bool:
-        current, ranges = self._current, self._training_ranges()
+        current = self._current
+        ranges = self._training_ranges()
         reasons = reason_of(np.where(self._now > current.expires, current.lapse, current.verdict))
         problems = {
             int(self._links.channels[name][index]): problem
@@ -133,7 +139,9 @@ class _Listener:
         for channel, (asset, name, signal) in enumerate(self._plan.channels()):
             if signal.source is None:
                 continue
-            reason, value, heard = Reason(reasons[channel]), current.value[channel], self._heard[channel]
+            reason = Reason(reasons[channel])
+            value = current.value[channel]
+            heard = self._heard[channel]
             low, high, least, most = ranges.get(channel, [np.nan] * 4)
             if reason == Reason.GOOD and (value < least or value > most):
                 reason = Reason.OUT_OF_TRAINING_RANGE

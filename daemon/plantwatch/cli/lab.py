@@ -88,7 +88,8 @@ def _enter(
     config: Path, name: str, text: str | None, time: str, asset: str | None, shards: int | None, clock: str | None
 ) -> str:
     """Says what has changed."""
-    setup, now = Setup.load(config), (Clock.parse(clock) if clock else Clock()).now()
+    setup = Setup.load(config)
+    now = (Clock.parse(clock) if clock else Clock()).now()
     binding, *others = _bindings(setup, name, asset)
     if others:
         raise UserError(f'several assets have "{name}"; say which, as in --asset {binding.asset}')
@@ -101,7 +102,8 @@ def _enter(
         value = None if text is None else check_value(spelling.number(text, binding.signal.unit), binding.signal)
     (store,) = _stores(setup, [binding], shards, claim)
     standing = {each.result.sample_time: each.result.value for each in store.reports()}
-    before, sample = standing.get(sampled), f"{binding.asset} {name} at {format_time(sampled)}"
+    before = standing.get(sampled)
+    sample = f"{binding.asset} {name} at {format_time(sampled)}"
     if value is None and sampled not in standing:
         raise UserError(f"there is no result for {sample}; `plantwatch lab list` shows the sample times")
     if not store.add([(LabResult(binding.asset, name, sampled, max(now, sampled), value), "always")], "command"):

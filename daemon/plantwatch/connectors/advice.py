@@ -93,7 +93,9 @@ class Adviser:
     def _like_clocks(self, signals: Indexes, seen: Evidence) -> list[Indexes]:
         """In groups that one offset can serve."""
         signals = signals[np.argsort(seen.least[signals])]
-        delays, groups, start = seen.least[signals], [], 0
+        delays = seen.least[signals]
+        groups = []
+        start = 0
         while start < len(signals):
             end = int(np.searchsorted(delays, delays[start] + SAME_CLOCK, side="right"))
             groups.append(signals[start:end])

@@ -70,7 +70,8 @@ class Board:
             self.post(replace(entry.results, repeat=True))
 
     def post(self, results: Results) -> None:
-        batch, time = results.batch, results.times.item(-1)
+        batch = results.batch
+        time = results.times.item(-1)
         left = time + batch.valid_for - self._clock.now()
         if time and not 0 <= left <= 2 * batch.valid_for:  # too old already, or the clock has gone back
             results = Results.all_bad(batch, time, verdict(Reason.EXPIRED), repeat=results.repeat)
@@ -84,7 +85,8 @@ class Board:
         return self._entries
 
     def expire(self) -> None:
-        now, elapsed = self._clock.now(), self._clock.elapsed()
+        now = self._clock.now()
+        elapsed = self._clock.elapsed()
         for batch, entry in self._entries.items():
             too_old = elapsed > entry.expires or now > entry.results.times.item(-1) + batch.valid_for
             if too_old and entry.expires < NEVER:

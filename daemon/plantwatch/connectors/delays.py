@@ -48,7 +48,8 @@ class Delays:
             return
         samples = take(samples, counts)
         samples = take(samples, np.argsort(samples.channel, kind="stable"))
-        signal, runs = samples.channel, Runs(samples.channel)
+        signal = samples.channel
+        runs = Runs(samples.channel)
         time_before = runs.previous(samples.time, self._time)
         value_before = runs.previous(samples.value, self._value)
         moved = samples.time != time_before
@@ -64,7 +65,8 @@ class Delays:
 
     def evidence(self) -> Evidence:
         known = np.flatnonzero(np.isfinite(self._spans[:, 0, 0]))
-        ordered, rows = np.sort(self._spans[known], axis=1), np.arange(len(known))
+        ordered = np.sort(self._spans[known], axis=1)
+        rows = np.arange(len(known))
         counts = np.isfinite(ordered[:, :, 0]).sum(axis=1)
         odd = (counts > 3).astype(np.intp)  # the one look that is furthest out may be a backlog after an outage
         least, greatest = np.full((2, len(self._spans)), np.nan)
@@ -74,11 +76,14 @@ class Delays:
         return Evidence(self._heard, least, greatest, self._ticking, stuck, self._changing)
 
     def _record(self, samples: Samples) -> None:
-        runs, delays = Runs(samples.channel), (samples.arrival - samples.time) / SECOND
+        runs = Runs(samples.channel)
+        delays = (samples.arrival - samples.time) / SECOND
         starts = np.arange(runs.size)[runs.starts]
-        least, greatest = np.minimum.reduceat(delays, starts), np.maximum.reduceat(delays, starts)
+        least = np.minimum.reduceat(delays, starts)
+        greatest = np.maximum.reduceat(delays, starts)
         spans = self._spans[runs.channels]
-        least_before, greatest_before = np.fmin.reduce(spans[:, :, 0], axis=1), np.fmax.reduce(spans[:, :, 1], axis=1)
+        least_before = np.fmin.reduce(spans[:, :, 0], axis=1)
+        greatest_before = np.fmax.reduce(spans[:, :, 1], axis=1)
         margin = _JUMP + greatest_before - least_before
         jumped = (greatest < least_before - margin) | (least > greatest_before + margin)
         spans[jumped] = np.nan  # delays from before a step say nothing of those after it

@@ -116,7 +116,8 @@ class Links:
         self.sources: dict[str, RunningSource] = {}
         self.sinks: dict[str, RunningSink] = {}
         self.channels: dict[str, NDArray[np.intp]] = {}  # by source: the engine's channel for each of its signals
-        self._periods, self._speed = {batch.period for batch in plan.batches}, context.clock.speed
+        self._periods = {batch.period for batch in plan.batches}
+        self._speed = context.clock.speed
         for name, (channels, bindings) in bindings_by_source(plan).items():
             self.channels[name] = np.array(channels)
             definition = sources[name], bindings, context
@@ -163,7 +164,8 @@ class Links:
 
     async def labs_read(self, timeout: float) -> None:
         """Wait for the stored lab results, which may be newer than the journal's, so that a first tick has them."""
-        deadline, inboxes = time.monotonic() + timeout, [each.link for each in self.sources.values()]
+        deadline = time.monotonic() + timeout
+        inboxes = [each.link for each in self.sources.values()]
         while time.monotonic() < deadline and any(each.settings.lab and not each.labs for each in inboxes):
             await asyncio.sleep(0.01)
 
@@ -188,7 +190,8 @@ class Links:
             samples = source.link.drain()
             if source.doubted is not None:
                 # What the source has said meanwhile, of its link too, comes after the end of our doubt.
-                up, source.doubted = Samples.of(source.doubted, 0, 0, np.nan, Status.LINK_UP), None
+                up = Samples.of(source.doubted, 0, 0, np.nan, Status.LINK_UP)
+                source.doubted = None
                 samples = join([up, samples]) if samples else up
                 samples = samples._replace(arrival=np.full_like(samples.arrival, self._now()))
             labs += source.link.labs[source.labs_fed :]

@@ -106,7 +106,8 @@ class Inbox(Link):
         """Heed the settings of single assets and signals."""
         if self.settings.assets:
             bases, offsets = zip(*(self.settings.timing(each.asset, each.name) for each in bindings), strict=True)
-            self._timed, self._offsets = np.array(bases) == "source", np.array(offsets, np.int64)
+            self._timed = np.array(bases) == "source"
+            self._offsets = np.array(offsets, np.int64)
 
     def add_row(self, arrival: int, indexes: "array[int]", values: bytes, time: int, status: int) -> None:
         """Samples with one time and status, such as a message's fields. `values` are packed doubles."""
@@ -196,7 +197,8 @@ class Inbox(Link):
         if not self._batches:
             return None
         batch = join(self._batches)
-        self._batches, self._waiting = [], 0
+        self._batches = []
+        self._waiting = 0
         self._units_checked = 0
         own = batch.channel if len(self._timed) > 1 else 0
         timed = (batch.time > 0) & self._timed[own]

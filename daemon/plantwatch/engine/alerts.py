@@ -105,7 +105,8 @@ class _Test:
 
     def __init__(self, field: Field, rows: list[int], alerts: Sequence[Alert], assets: Indexes) -> None:
         self.rows = np.array(rows)
-        self.field, self._assets = field, assets[rows]
+        self.field = field
+        self._assets = assets[rows]
         own = [alerts[row] for row in rows]
         self._above = np.array([alert.above for alert in own], float)  # NaN for none
         self._below = np.array([alert.below for alert in own], float)

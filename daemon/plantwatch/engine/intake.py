@@ -121,7 +121,9 @@ class Intake:
         time, refused, skewed = self._check_times(samples, runs)
         samples = samples._replace(time=time)
         if not (kept := ~refused | skewed).all():
-            samples, skewed, order = take(samples, kept), skewed[kept], order[kept]
+            samples = take(samples, kept)
+            skewed = skewed[kept]
+            order = order[kept]
             runs = Runs(samples.channel)
         channel, time, arrival, value, status = samples
         blame = runs.spread(rules.blame)
@@ -155,10 +157,8 @@ class Intake:
             # The median follows a jump after two samples, and a replacement always expires, so no dead sensor hides.
             median = median5(runs.recent(np.where(verdicts < BAD, value, np.nan), state["recent"]))
             spike = np.abs(value - median) > rules.max_step[channel]
-            value, expires = (
-                np.where(spike, median, value),
-                np.where(spike, np.minimum(expires, time + usual_age), expires),
-            )
+            value = np.where(spike, median, value)
+            expires = np.where(spike, np.minimum(expires, time + usual_age), expires)
         expires[skewed] = NEVER
 
         at = runs.running_max(np.where(runs.spread(rules.lab), arrival, time), state["at"])
@@ -174,7 +174,8 @@ class Intake:
             self._state[name][channel] for name in ("at", "value", "verdict", "expires", "lapse", "down")
         )
         verdicts = np.where(down, verdict(Reason.LINK_DOWN, self._rules.blame[channel]), verdicts)
-        arrival, timed = np.broadcast_to(arrival, len(channel)), np.zeros(len(channel), bool)
+        arrival = np.broadcast_to(arrival, len(channel))
+        timed = np.zeros(len(channel), bool)
         return Changes(channel, at, arrival, timed, value, verdicts, np.where(down, NEVER, expires), lapse)
 
     @property
@@ -205,7 +206,8 @@ class Intake:
     def _link(self, events: Samples) -> Changes:
         events = take(events, np.argsort(events.channel))
         channel, state = events.channel, self._state
-        state["down"][channel], down = events.status != Status.LINK_UP, events.status == Status.LINK_DOWN
+        state["down"][channel] = events.status != Status.LINK_UP
+        down = events.status == Status.LINK_DOWN
         # Nothing vouches any more for a value that held only because its link was up.
         unproven = down & ((self._rules.max_age[channel] == NEVER) | (state["expires"][channel] >= NEVER))
         state["expires"][channel[unproven]] = LONG_AGO
@@ -213,7 +215,8 @@ class Intake:
 
     def _check_times(self, samples: Samples, runs: Runs) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
         """Each sample's time, whether it is refused, and whether its refusal makes the signal bad."""
-        channel, first = samples.channel, samples.status >= FIRST
+        channel = samples.channel
+        first = samples.status >= FIRST
         time = np.where(first, np.minimum(samples.time, samples.arrival), samples.time)
         ahead = time > samples.arrival + MAX_AHEAD
         newest = runs.running_max(np.where(ahead, LONG_AGO, time), self._state["newest"], restart=first)
@@ -237,7 +240,8 @@ class Intake:
             if (usual != runs.spread(intervals[0])).any() or (intervals[:4, runs.channels] != usual[runs.starts]).any():
                 usual = median5(runs.recent(usual, intervals[:4]))
         else:
-            usual, where = intervals[4, channel], np.flatnonzero(counts)
+            usual = intervals[4, channel]
+            where = np.flatnonzero(counts)
             usual[where] = median5(Runs(channel[where]).recent((time - before)[where], intervals[:4]))
             latest = np.maximum.accumulate(np.where(counts, np.arange(runs.size), 0))
             usual = np.where(channel[latest] == channel, usual[latest], usual)

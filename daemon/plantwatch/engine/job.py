@@ -40,7 +40,8 @@ class Job:
             self.findings = findings
         except Exception as error:  # one monitor's failure must not stop the others
             self.error = error
-            objections, values = verdict(Reason.MODEL_ERROR), {}
+            objections = verdict(Reason.MODEL_ERROR)
+            values = {}
         verdicts = np.where(self.block.usable, np.maximum(self.verdicts, objections), self.verdicts)
         firing = self.alerts.judge(self.block.times, verdicts, values)
         return Results(self.batch, self.block.times, verdicts, self.progress, values, firing=firing, inputs=self.rows)

@@ -28,7 +28,8 @@ class LabBook:
         del self._waiting[:count]
         samples = []
         for channel, result in released:
-            values, time = self._values[channel], result.sample_time
+            values = self._values[channel]
+            time = result.sample_time
             if result.value is None:
                 values.pop(time, None)
             else:

@@ -43,7 +43,8 @@ class Outages:
 
     def down_at(self, closes: Times) -> Flags:
         """`[ticks, columns]`, for ticks that close at these times. Each tick is asked for once, in order."""
-        closes, ended = closes[:, None], self._ended
+        closes = closes[:, None]
+        ended = self._ended
         down: Flags = closes - BLIP > self.since
         if len(ended.column):
             np.logical_or.at(down.T, ended.column, ((closes - BLIP > ended.start) & (closes < ended.end)).T)

@@ -67,7 +67,8 @@ class Results:
         """The newest result of one asset."""
         cut = slice(-1, None), slice(asset, asset + 1)
         values = {name: each[cut] for name, each in self.values.items()}
-        batch, models = self.batch.only([asset]), [self.models[asset]]
+        batch = self.batch.only([asset])
+        models = [self.models[asset]]
         return Results(batch, self.times[-1:], self.verdicts[cut], self.progress[cut], values, models, self.repeat)
 
     def explain(self, verdict: Any) -> tuple[str, str | None, str | None]:
@@ -90,13 +91,15 @@ class Results:
 
     def _records(self) -> Iterator[Payload]:
         """One at a time, since a forecast has thousands of numbers."""
-        batch, verdicts = self.batch, self.verdicts.ravel().tolist()
+        batch = self.batch
+        verdicts = self.verdicts.ravel().tolist()
         values: Iterable[Any] = repeat({})
         if self.values:
             fields = batch.fields
             values = map(_record(tuple(field.name for field in fields)), *map(self._column, fields))
         explained = {verdict: (*self.explain(verdict), verdict < BAD) for verdict in set(verdicts)}
-        name, rows = batch.name, zip(verdicts, values, strict=False)
+        name = batch.name
+        rows = zip(verdicts, values, strict=False)
         for tick, time in enumerate(self.times.tolist()):
             at, until = _format_time(time), _format_time(time + batch.valid_for)
             for index, (asset, model, (verdict, each)) in enumerate(zip(batch.assets, self.models, rows, strict=False)):

@@ -42,7 +42,8 @@ class Runner:
         self._signal_keys = (keys[wiring.inputs] + mean.astype(np.uint64)).ravel()
         self._asset_keys = keys_of(batch.assets, b"asset")
         self._converts = bool((wiring.scale != 1).any() or wiring.offset.any())
-        self._blame, self._input_blame = blame, blame[wiring.inputs]
+        self._blame = blame
+        self._input_blame = blame[wiring.inputs]
 
         allowed = batch.each(lambda task: task.allowed)
         optional = [column for column, each in enumerate(batch.common.inputs) if each.optional]
@@ -93,7 +94,9 @@ class Runner:
             return None
         if live and len(rows.times) > 1:
             newest = slice(-1, None)
-            gate, rows, windows = gate[newest], take(rows, newest), take(windows, newest)
+            gate = gate[newest]
+            rows = take(rows, newest)
+            windows = take(windows, newest)
 
         verdicts = np.maximum(windows.verdicts, gate)
         block = Block(rows.times, windows.values, verdicts < BAD, self._take_labs(rows.times.item(-1)))

@@ -17,7 +17,8 @@ class Runs:
     """
 
     def __init__(self, channel: NDArray[np.intp]) -> None:
-        self.size, self._channel = len(channel), channel
+        self.size = len(channel)
+        self._channel = channel
         starts = np.flatnonzero(np.append(self.size > 0, channel[1:] != channel[:-1]))
         # Live, every run is usually one sample, and a slice picks them all without a copy.
         self.starts = slice(None) if len(starts) == self.size else starts
@@ -83,6 +84,7 @@ def held(rows: NDArray[Any], missing: NDArray[np.bool_], before: NDArray[Any]) -
 
 def median5(values: list[NDArray[Any]]) -> NDArray[Any]:
     a, b, c, d, e = values
-    low, high = np.maximum(np.minimum(a, b), np.minimum(c, d)), np.minimum(np.maximum(a, b), np.maximum(c, d))
+    low = np.maximum(np.minimum(a, b), np.minimum(c, d))
+    high = np.minimum(np.maximum(a, b), np.maximum(c, d))
     median: NDArray[Any] = np.maximum(np.minimum(low, high), np.minimum(np.maximum(low, high), e))
     return median

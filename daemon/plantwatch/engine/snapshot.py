@@ -41,7 +41,8 @@ class Snapshot:
         if index := self._indexes.get(name):
             mine, theirs = index.find(keys)
             owner = np.searchsorted(index.starts, theirs, side="right") - 1
-            order, counts = np.argsort(owner, kind="stable"), np.bincount(owner)
+            order = np.argsort(owner, kind="stable")
+            counts = np.bincount(owner)
             numbers = np.flatnonzero(counts)
             for number, own in zip(numbers, np.split(order, counts[numbers].cumsum()), strict=False):
                 yield self._tables[name][number], mine[own], theirs[own] - index.starts[number]
@@ -53,10 +54,12 @@ class _Index:
         keys = np.concatenate(parts)
         order = np.argsort(keys)  # several times sooner than the stable sort in `np.unique`
         runs = np.flatnonzero(np.append(len(keys) > 0, np.diff(keys[order]) != 0))
-        self._sorted, self._places = keys[order[runs]], np.minimum.reduceat(order, runs)
+        self._sorted = keys[order[runs]]
+        self._places = np.minimum.reduceat(order, runs)
 
     def find(self, keys: Keys) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        found, order = np.empty(len(keys), np.intp), np.argsort(keys)
+        found = np.empty(len(keys), np.intp)
+        order = np.argsort(keys)
         found[order] = np.searchsorted(self._sorted, keys[order])  # in order, the search stays in the cache
         mine = np.flatnonzero(found < len(self._sorted))
         mine = mine[self._sorted[found[mine]] == keys[mine]]

@@ -60,7 +60,9 @@ def with_longest_still(inputs: Sequence[Input], period: int, rows: NDArray[Any],
         values = rows[some].astype(np.float32)
         missing = np.isnan(values) | ~usable[some, None]
         value, moved, spells = _follow(values, missing, known, value, spell)
-        spell, longest, moves = spells[-1], np.maximum(longest, spells.max(axis=0)), moves + moved.sum(axis=0)
+        spell = spells[-1]
+        longest = np.maximum(longest, spells.max(axis=0))
+        moves = moves + moved.sum(axis=0)
     return [
         replace(each, longest_still=ticks * period if count >= LEAST_MOVES else None)
         for each, ticks, count in zip(inputs, longest.tolist(), moves.tolist(), strict=True)
@@ -116,7 +118,8 @@ class Stillness:
         }
 
         again = Stillness(take(self._habits, assets), self._watched[assets], self._period)
-        again._state, again._waiting = own | start, [(values, verdicts, gate)]
+        again._state = own | start
+        again._waiting = [(values, verdicts, gate)]
         stuck = again._catch_up()
 
         # `run_when` is not known for rows that history did not cover, so a longer spell that we saw live stands.
@@ -141,7 +144,8 @@ class Stillness:
 
     def _catch_up(self) -> Mask:
         values, verdicts, gate = map(np.concatenate, zip(*self._waiting, strict=True))
-        state, self._waiting = self._state, []
+        state = self._state
+        self._waiting = []
         # numpy is quick along the axis that lies together in memory. In a replay, the long one is that of the ticks.
         order: Literal["C", "F"] = "F" if len(values) > values[0].size else "C"
         missing = np.asarray(verdicts >= BAD, order=order)
@@ -149,14 +153,17 @@ class Stillness:
         missing |= ~self._watched
         with np.errstate(over="ignore"):  # the values of bad samples may be anything
             values = values.astype(np.float32, order)
-        known, peak = self._habits, state["peak"][None]
+        known = self._habits
+        peak = state["peak"][None]
         if self._unranged.any():  # the greatest value so far stands in for the mean
             peak = np.maximum(np.where(missing, 0, np.abs(values)), peak)
             running_max(peak)
             known = known._replace(stopped_below=np.where(self._unranged, STOPPED_SHARE * peak, known.stopped_below))
         value, moved, spells = _follow(values, missing, known, state["value"], state["spell"])
         settled: Mask | np.bool_
-        proofs, steps, settled = moved, state["step"][None], np.False_
+        proofs = moved
+        steps = state["step"][None]
+        settled = np.False_
         if self._only_ranged.any():
             proofs, steps, settled = self._noise(held(values, missing, state["value"]), moved)
         moves = state["moves"][None]
@@ -179,7 +186,8 @@ class Stillness:
         Gives the moves that prove a signal restless: clear turns, which a ramp lacks. Then the latest step at each
         tick, and whether that was so fine that the signal has come to rest by itself.
         """
-        state, size = self._state, self._habits.high - self._habits.low
+        state = self._state
+        size = self._habits.high - self._habits.low
         steps = held(np.nan_to_num(values - _before(values, state["value"])), ~moved, state["step"])
         turned = (steps > 0) != (_before(steps, state["step"]) > 0)
         proofs = moved & (~self._only_ranged | (turned & (np.abs(steps) > CLEAR_STEP * size)))

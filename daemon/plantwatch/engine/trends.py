@@ -54,7 +54,8 @@ def starts_of_buckets(times: Times, width: int) -> Indexes:
 
 def join_trends(parts: Iterable[Trend], columns: Sequence[Column]) -> Trend:
     """With these columns, whichever the parts have."""
-    times, numbers = [np.zeros((2, 0), np.int64)], [np.zeros((2, 0, len(columns)), np.float32)]
+    times = [np.zeros((2, 0), np.int64)]
+    numbers = [np.zeros((2, 0, len(columns)), np.float32)]
     for part in parts:
         mine, theirs = shared(columns, part.columns)
         found = np.full((2, len(part.first), len(columns)), np.nan, np.float32)
@@ -89,7 +90,8 @@ class Recent:
     """The last ticks of a batch, in a ring."""
 
     def __init__(self, batch: Batch, ticks: int) -> None:
-        self.batch, self.columns = batch, columns_of(batch)
+        self.batch = batch
+        self.columns = columns_of(batch)
         self.times = np.full(ticks, -NEVER)
         self.numbers = np.full((ticks, len(self.columns), len(batch.assets)), np.nan, np.float32)
         self.newest = -NEVER
@@ -99,7 +101,8 @@ class Recent:
     def read(self, results: Results, ticks: slice = slice(None)) -> Numbers:
         """Some ticks of the engine's results as `[ticks, columns, assets]`."""
         assert results.inputs is not None
-        verdicts, start = results.verdicts[ticks], self._first_output
+        verdicts = results.verdicts[ticks]
+        start = self._first_output
         numbers = np.zeros((len(verdicts), *self.numbers.shape[1:]), np.float32)
         with np.errstate(over="ignore"):  # what is bad may be anything
             numbers[:, 1:start] = results.inputs.values[ticks].swapaxes(1, 2)
@@ -145,7 +148,8 @@ class Recent:
             for tick in np.flatnonzero(part.times >= times[0]).tolist():
                 self.numbers[np.searchsorted(times, part.times[tick])][mine] = part.numbers[tick][theirs]
         self.times[: len(times)] = times
-        self._count, self.newest = len(times), times.item(-1)
+        self._count = len(times)
+        self.newest = times.item(-1)
 
     def ticks(self) -> "Ticks":
         used = slice(self._count)

@@ -65,10 +65,12 @@ class Ring:
 
     def push(self, values: NDArray[Any], verdicts: Verdicts) -> Windows:
         """Append rows `[ticks, assets, inputs]` and return the window that ends at each."""
-        ticks, steps = len(values), self.steps
+        ticks = len(values)
+        steps = self.steps
         if self._end + ticks > self._values.shape[1]:
             self._make_room(ticks)
-        values, missing = values.astype(self._values.dtype), verdicts >= BAD
+        values = values.astype(self._values.dtype)
+        missing = verdicts >= BAD
         filled = self._filled + np.arange(1, ticks + 1)[:, None]
         if missing.any():
             values = held(values, missing, self._values[:, self._end - 1])
@@ -81,7 +83,8 @@ class Ring:
         self._worst[:, start : self._end] = self._judge_rows(values, verdicts, slice(None)).T
 
         rows = self._values[:, start + 1 - steps :]
-        shape, strides = (ticks, len(rows), steps, rows.shape[2]), (rows.strides[1], *rows.strides)
+        shape = (ticks, len(rows), steps, rows.shape[2])
+        strides = (rows.strides[1], *rows.strides)
         judged = _judge_windows(self._worst[:, start + 1 - steps : self._end].T, steps)
         if self._forgives and judged.any():
             self._forgive(judged, slice(start + 1 - steps, self._end))
@@ -141,7 +144,8 @@ class Ring:
         return slice(self._end - self.steps, self._end)
 
     def _judge_again(self, assets: slice | Indexes) -> None:
-        values, reasons = self._values[assets, self._latest], self._reasons[assets, self._latest]
+        values = self._values[assets, self._latest]
+        reasons = self._reasons[assets, self._latest]
         verdicts = verdict(reasons.swapaxes(0, 1), self._blame[assets])
         self._worst[assets, self._latest] = self._judge_rows(values.swapaxes(0, 1), verdicts, assets).T
         self._filled[assets] = (~self._lacking(values)).sum(axis=1)
@@ -164,7 +168,8 @@ class Ring:
         worse = np.zeros_like(flawed)
         worse[row, asset] = doubted.any(axis=1)
 
-        ticks, steps = len(judged), self.steps
+        ticks = len(judged)
+        steps = self.steps
         few = _count(flawed, steps, ticks) <= self._harmless[assets]
         old = _count(flawed, round(RECENT_SHARE * steps), ticks) == 0
         harmless = few & old & (_count(worse, steps, ticks) == 0)

@@ -19,7 +19,8 @@ class _Limit(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         about = record.args[0] if isinstance(record.args, tuple) and len(record.args) > 1 else ""
-        key, now = (record.pathname, record.lineno, str(about)[:100]), time.monotonic()
+        key = (record.pathname, record.lineno, str(about)[:100])
+        now = time.monotonic()
         if len(self._seen) > 1000:
             self._seen.clear()
         since, count = self._seen.get(key, (now, 0))

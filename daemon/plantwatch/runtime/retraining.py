@@ -37,7 +37,8 @@ class WearWatch:
 
     def look(self, entries: Mapping[Batch, Entry], elapsed: int) -> None:
         for batch, wear in self.wear.items():
-            entry, before = entries[batch], wear.due
+            entry = entries[batch]
+            before = wear.due
             firing = entry.runner.alerts.latest
             alerted = np.isin(np.arange(len(batch.assets)), firing.assets[firing.fired[-1] < NEVER])
             wear.look(elapsed, entry.results.verdicts[-1] < BAD, alerted)

@@ -62,7 +62,9 @@ class Service:
         self._granted = read_granted(self.setup.state_dir)
         self._apart: frozenset[str] = frozenset()  # the slow models that the plan keeps apart
         self._loader = ThreadPoolExecutor(1, "reload")
-        self.started, self._hangup, self._stop = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.started = asyncio.Event()
+        self._hangup = asyncio.Event()
+        self._stop = asyncio.Event()
 
     def stop(self) -> None:
         self._stop.set()
@@ -154,7 +156,8 @@ class Service:
             return
         self.setup = setup
         if reread:
-            self.reloads, self.reload_error = self.reloads + 1, ""
+            self.reloads = self.reloads + 1
+            self.reload_error = ""
             log.info("reloaded; running: %s", self._summary())
             self._keep_models()
         await old.stop(CLOSE_SECONDS, keep=links)  # a new link may need an old one's port, client id or outbox
@@ -208,7 +211,8 @@ class Service:
         """We were paused, starved or suspended, or the clock has jumped."""
         engine = self.ticker.engine
         if self.clock.seconds(now - engine.now) > STALL_SECONDS:
-            rules, up = engine.circuit.rules, reason_of(engine.current().verdict) != Reason.LINK_DOWN
+            rules = engine.circuit.rules
+            up = reason_of(engine.current().verdict) != Reason.LINK_DOWN
             self.ticker.links.doubt(up & (rules.max_age == NEVER) & ~rules.lab, engine.now)
 
     async def _watch(self, lock: Lock) -> None:

@@ -106,7 +106,8 @@ class Ticker:
         return samples and self.late.sift(samples), labs
 
     def _step(self, now: int, samples: Samples | None, labs: list[LabResult], last: bool = False) -> None:
-        started, skipped = time.thread_time(), self.skipped.total()
+        started = time.thread_time()
+        skipped = self.skipped.total()
         if behind := max(self.engine.now - now, 0) // SECOND * SECOND:
             log.warning("the clock is %s behind results already published; ticks wait for it", format_duration(behind))
         went_back = now < self.engine.now

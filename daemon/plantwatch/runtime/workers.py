@@ -83,7 +83,8 @@ class Workers:
                     self.start([job])
 
     def _work(self, job: Job, loop: asyncio.AbstractEventLoop) -> None:
-        started, used = time.monotonic(), time.thread_time()
+        started = time.monotonic()
+        used = time.thread_time()
         results = job.run()
         self._ended.append(Ended(job, results, time.monotonic() - started, time.thread_time() - used))
         # Waking the loop costs more than a small job, so it is done for the first of several and for the last.

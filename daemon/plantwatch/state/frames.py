@@ -121,7 +121,8 @@ def write_frame(file: BinaryIO, frame: Checkpoint | Step) -> int:
         nonlocal size
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             arrays.append(value.ravel().view(np.uint8))
-            place, size = [value.dtype.str, value.shape, size], size + value.nbytes
+            place = [value.dtype.str, value.shape, size]
+            size = size + value.nbytes
             return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(place))
         if isinstance(value, int | np.integer):
             return int(value)
@@ -167,7 +168,8 @@ def check_version(file: BinaryIO, magic: bytes, newest: int, what: str) -> None:
 
 
 def _frames(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    start, size = file.tell(), file.seek(0, 2)
+    start = file.tell()
+    size = file.seek(0, 2)
     file.seek(start)
     while len(prefix := file.read(_PREFIX.size)) == _PREFIX.size:
         head_size, arrays_size, checksum = _PREFIX.unpack(prefix)

@@ -60,7 +60,8 @@ class Journal:
     """Writes on its own thread, so a slow or full disk never holds up a tick."""
 
     def __init__(self, state_dir: Path, recording: Recording | None) -> None:
-        self.state_dir, self.recording = state_dir, recording or Recording(enabled=False)
+        self.state_dir = state_dir
+        self.recording = recording or Recording(enabled=False)
         self._errors = 0
         self._closed: dict[str, os.stat_result] = {}  # the files before the newest, by name
         self._bytes = 0  # of all files, at the last checkpoint
@@ -69,7 +70,8 @@ class Journal:
         self._queued = self._taken = 0  # bytes of steps; one counter for each thread
         self._file: BinaryIO | None = None
         self._reached_path = state_dir / "journal" / "reached"
-        self._synced, self._reached = time.monotonic(), 0
+        self._synced = time.monotonic()
+        self._reached = 0
         self._lost_at: float | None = None  # steps are of no use from a loss until the next checkpoint
         self._room, self._work = 0, 0.0  # bytes and seconds until the next checkpoint is due
         self._thread = threading.Thread(target=self._write, name="journal", daemon=True)
@@ -94,7 +96,9 @@ class Journal:
         self._rows.follow(plan, engine, self.recording)
         frame = Checkpoint.of(plan, engine.now, engine.snapshot(), labs, continues and not self.lost)
         size = sum(column.nbytes for table in frame.tables for column in table[3].values())
-        self._room, self._work, self._lost_at = max(2 * size, LEAST_BYTES), 0.0, None
+        self._room = max(2 * size, LEAST_BYTES)
+        self._work = 0.0
+        self._lost_at = None
         self._queue.put(frame)
 
     def add(self, step: Step) -> None:
@@ -116,7 +120,8 @@ class Journal:
 
     def _check_file(self, file: BinaryIO) -> None:
         """Writing to a file that was deleted, or overwritten from a backup, raises no error."""
-        path, own = Path(file.name), os.fstat(file.fileno())
+        path = Path(file.name)
+        own = os.fstat(file.fileno())
         if file_id(path) != (own.st_dev, own.st_ino) or own.st_size != file.tell():
             log.warning("%s was deleted or replaced; the state is saved anew", path)
             self._close_file()
@@ -196,7 +201,9 @@ class Journal:
 
     def _prune(self, recording: Recording) -> None:
         """Keep two files at least, in case the newest is damaged. Rows come first under the cap."""
-        folder, known, found = self.state_dir / "journal", self._closed, {}
+        folder = self.state_dir / "journal"
+        known = self._closed
+        found = {}
         *older, newest = _names(self.state_dir)
         for name in older:
             with suppress(FileNotFoundError):  # somebody else was quicker

@@ -114,7 +114,8 @@ class LabStore:
             return reports
 
     def _add(self, db: sqlite3.Connection, result: LabResult, rule: Rule, origin: str) -> bool:
-        sample, unit = _sample(result), self._units[result.asset, result.signal]
+        sample = _sample(result)
+        unit = self._units[result.asset, result.signal]
         query = "SELECT value, reported_time FROM report WHERE (asset, signal, sample_time) = (?, ?, ?) ORDER BY id"
         earlier = db.execute(query, sample).fetchall()
         value, reported = earlier[-1] if earlier else (None, 0)

@@ -164,7 +164,8 @@ class Outbox:
             raise
         # Rows made while the file could not be opened go behind those in it.
         self._held = deque(row._replace(id=last + n) for n, row in enumerate(self._held, 1))
-        self._last_id, self._removed_id = last + len(self._held), 0
+        self._last_id = last + len(self._held)
+        self._removed_id = 0
         self.waiting = int(stored) + sum(row.messages for row in self._held)
         self._db, self._lent = db, None
         return db
@@ -198,7 +199,8 @@ class Outbox:
     def _write(self) -> None:
         """Move the held rows to the file in one transaction, dropping its oldest rows to stay within the cap."""
         with self._disk():
-            db, evicted = self._open(), 0
+            db = self._open()
+            evicted = 0
             with db:
                 db.execute("DELETE FROM batch WHERE id <= ?", [self._removed_id])
                 db.executemany("REPLACE INTO note VALUES (?, ?)", self._unsaved_notes.items())

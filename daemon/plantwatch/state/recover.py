@@ -37,7 +37,9 @@ Work = Callable[[Job], Results]
 
 def recover(state_dir: Path, plan: Plan) -> tuple[Engine, bool] | None:
     """The engine as it last was, wired to this plan, and whether it had stopped in good order."""
-    found, until, work = None, reached(state_dir), _Patience()
+    found = None
+    until = reached(state_dir)
+    work = _Patience()
     for path in reversed(journal_files(state_dir)[-MOST_TRIED:]):
         with at(path):
             try:
@@ -78,7 +80,8 @@ class _Patience:
         self._left: dict[Batch, float] = {}
 
     def __call__(self, job: Job) -> Results:
-        batch, started = job.batch, time.monotonic()
+        batch = job.batch
+        started = time.monotonic()
         done: list[Results] = []
         if self._left.setdefault(batch, SHADOW_SECONDS if batch.shadow_of else PATIENCE_SECONDS) > 0:
             (thread := threading.Thread(target=lambda: done.append(job.run()), daemon=True)).start()

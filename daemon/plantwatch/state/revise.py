@@ -27,7 +27,8 @@ def revise(tables: Sequence[Table], plan: Plan) -> tuple[list[Table], Keys]:
     Raises UserError where the plan would take a signal in another unit than the last did, unawares.
     """
     circuit, now = plan.circuit, plan.circuit.provenance
-    foreign, stricter = np.zeros(len(circuit.keys), bool), np.ones(len(circuit.keys), bool)
+    foreign = np.zeros(len(circuit.keys), bool)
+    stricter = np.ones(len(circuit.keys), bool)
     # The same name under another key has another address or unit.
     names = [table.columns["name"] for table in tables if table.name == "provenance"]
     readdressed = np.zeros(len(circuit.keys), bool)
@@ -108,7 +109,8 @@ def _fails(values: NDArray[Any], rules: Rules, channel: Indexes, scale: Any = 1.
 
 def _computed_from(tainted: Mask, circuit: Circuit) -> Mask:
     """The channels that hold other monitors' results of the tainted ones, however long the chain."""
-    found, count = np.zeros_like(tainted), -1
+    found = np.zeros_like(tainted)
+    count = -1
     while count < (count := int(found.sum())):
         for wiring in circuit.wirings:
             for output in wiring.outputs:

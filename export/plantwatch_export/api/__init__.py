@@ -40,7 +40,8 @@ def read_frame(source: Source, *, run_column: str | None = None, **options: Any)
     if run_column not in (None, "none"):
         for run, frame in zip(runs, frames, strict=True):
             frame.insert(0, run_column, run)
-    frame, first = pd.concat(frames, ignore_index=True), next(iter(runs.values()))
+    frame = pd.concat(frames, ignore_index=True)
+    first = next(iter(runs.values()))
     frame.attrs = {"notices": first.notices, "units": {name: tag.unit for name, tag in first.tags.items() if tag.unit}}
     return frame
 
@@ -81,7 +82,8 @@ def replay_frame(
         Path(target), history, reading, run_column=run_column, lab=lab, lab_delay=delay, between=(start, until)
     )
     scoring = None if truth is None else Scoring(read_truth(truth, playback, run_column), playback.batches)
-    columns, tally = Columns(playback.batches), Tally()
+    columns = Columns(playback.batches)
+    tally = Tally()
     tally.events.add_stored(playback.stored_events())
     blocks = tally.watch(scoring.watch(playback) if scoring else playback)
     with threadpool_limits(1, "blas"):  # the products are small, and idle threads that spin would double the CPU

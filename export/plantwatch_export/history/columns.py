@@ -44,7 +44,8 @@ def drop_unnamed(table: Table) -> None:
 
 def join_date_and_time(table: Table) -> dict[str, str]:
     """Fold each column of times of day into the column of dates beside it; returns where each went."""
-    headings, joined = list(table.columns), {}
+    headings = list(table.columns)
+    joined = {}
     for place, heading in enumerate(headings):
         cells = table.columns.get(heading)
         if cells is None or not pa.types.is_string(cells.type) or is_measured(cells):

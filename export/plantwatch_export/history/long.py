@@ -72,7 +72,8 @@ def _by_headings(table: Table, headings: list[str], options: ReadOptions) -> Lon
     values.sort(key=lambda heading: "val" not in heading.lower())
     tags.sort(key=lambda heading: not _QUANTITY.search(heading))
     tags.sort(key=lambda heading: heading.lower() == "name" or not holds_words(table.columns[heading]))
-    qualities, units = _qualities(headings), _called(headings, names.UNIT)
+    qualities = _qualities(headings)
+    units = _called(headings, names.UNIT)
     headless = len(_called(headings, names.UNNAMED)) == len(headings)
     if not (tags and values) and options.tag_column is None:
         if not (tags or headless):
@@ -86,7 +87,8 @@ def _by_headings(table: Table, headings: list[str], options: ReadOptions) -> Lon
         # Without a header, names before values are tags.
         if not (len(words) == len(numbers) == 1 and (tags or words[0] < max(table.columns))):
             return None
-        tags, values = [_as_tags(table, words)], numbers
+        tags = [_as_tags(table, words)]
+        values = numbers
     if (tag := chosen(table, "tag_column", options.tag_column, tags)) is None:
         return None
     quality = chosen(table, "quality_column", options.quality_column, qualities)

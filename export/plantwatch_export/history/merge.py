@@ -42,7 +42,8 @@ def merge(pieces: list[Tag], blank: Tag) -> Tag:
         return pieces[0]
     if not pieces:
         return blank
-    time, value = np.concatenate([piece.time for piece in pieces]), np.concatenate(values)
+    time = np.concatenate([piece.time for piece in pieces])
+    value = np.concatenate(values)
     status = np.where(np.isnan(value), Status.BAD, np.concatenate([piece.status for piece in pieces])).astype(np.uint8)
     order = np.argsort(time, kind="stable")
     tag = Tag(time, value, status, blank.unit, blank.labels)[order]

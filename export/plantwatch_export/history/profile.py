@@ -27,7 +27,8 @@ class Spells(msgspec.Struct):
         self.count += len(lengths)
         self.total_s += float(lengths.sum())
         if len(lengths) and lengths.max() > self.longest_s:
-            self.longest_s, self.longest_from = float(lengths.max()), format_time(starts[lengths.argmax()])
+            self.longest_s = float(lengths.max())
+            self.longest_from = format_time(starts[lengths.argmax()])
 
 
 class TagProfile(msgspec.Struct, kw_only=True):
@@ -84,7 +85,9 @@ def _profile(name: str, runs: Sequence[History], spans: list[tuple[int, int]]) -
     max_age = MIN_AGE
     if len(steps := steps[steps > 0]):
         usual, long = np.quantile(steps, [0.5, 0.99], method="lower").tolist()
-        result.interval_s, result.long_interval_s, max_age = usual / SECOND, long / SECOND, max(3 * usual, MIN_AGE)
+        result.interval_s = usual / SECOND
+        result.long_interval_s = long / SECOND
+        max_age = max(3 * usual, MIN_AGE)
     if tags[0].judged:
         max_age = NEVER
     covered = 0

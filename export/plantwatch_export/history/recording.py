@@ -82,7 +82,8 @@ def _needed(contents: Contents, assets: Iterable[str], need: Need, notices: list
     places: dict[Place, Key] = {}
     lacking: dict[str, tuple[list[str], int]] = {}  # what is missing, and of how many
     for asset in assets:
-        signals, headings = contents.signals[asset], need.headings(asset)
+        signals = contents.signals[asset]
+        headings = need.headings(asset)
         wired = _wiring(contents.monitors[asset], headings, notices) if need.required else {}
         # An estimate must never pass for the lab's result of the same name.
         wired = {name: each for name, each in wired.items() if (asset, name) not in labs or (asset, each) in labs}

@@ -89,7 +89,8 @@ def table_tags(table: Table, run_column: str | None, options: ReadOptions) -> It
 
 def _cuts(time: Ints, owner: Ints, pieces: Ints) -> list[tuple[int, slice, Ints]]:
     """Each piece, with the rows that it owns and their times."""
-    starts, ends = np.searchsorted(owner, pieces).tolist(), np.searchsorted(owner, pieces, "right").tolist()
+    starts = np.searchsorted(owner, pieces).tolist()
+    ends = np.searchsorted(owner, pieces, "right").tolist()
     return [(piece, rows, time[rows]) for piece, rows in zip(pieces.tolist(), map(slice, starts, ends), strict=True)]
 
 
@@ -143,7 +144,8 @@ def _tag(order: Order, values: Values, quality: NDArray[np.uint8] | None, unit: 
     status = np.zeros(len(value), np.uint8) if quality is None else quality[order.rows].copy()
     present = None if values.present is None else values.present[order.rows] | (status != Status.GOOD)
     if (bad := ~np.isfinite(value) | (status == np.uint8(Status.BAD))).any():
-        value, status[bad] = np.where(bad, np.nan, value), Status.BAD
+        value = np.where(bad, np.nan, value)
+        status[bad] = Status.BAD
     tag = Tag(order.time, value, status, values.unit or unit, values.labels)
     return (tag, order.run) if present is None else (tag[present], order.run[present])
 
@@ -191,7 +193,8 @@ def _long(
     unit, units = read_names(table.columns[long.unit]) if long.unit else (np.full(len(tag), -1), [])
     timed = np.flatnonzero(time != NO_TIME)
     for index, places in pd.Series(timed).groupby(tag[timed]):
-        rows, name = places.to_numpy(), tags[int(str(index))]
+        rows = places.to_numpy()
+        name = tags[int(str(index))]
         values = read_values(pa.chunked_array([cells.take(rows)]), name, table, options, rows)
         if units and not values.labels:
             values = in_one_unit(values, unit[rows], units, name, table, rows)

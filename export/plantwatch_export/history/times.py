@@ -90,7 +90,8 @@ def _offset(name: str, options: ReadOptions) -> int | None:
 
 def _from_numbers(cells: pa.ChunkedArray, table: Table, options: ReadOptions) -> Times:
     column = read_values(cells, "time", Table(table.name, {}), options)
-    numbers, known = column.value, np.isfinite(column.value)
+    numbers = column.value
+    known = np.isfinite(column.value)
     if column.labels or not known.any():
         return Times(np.full(len(cells), NO_TIME), False)
     typical = float(np.median(numbers[known]))

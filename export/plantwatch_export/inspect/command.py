@@ -53,7 +53,9 @@ def inspect_command(
     if config is not None:
         raise UserError("--config is for a bundle: train one first, then inspect its .onnx file")
     with progress_bar("reading the history"):
-        reach, reading, notices = None, options, list[str]()
+        reach = None
+        reading = options
+        notices = list[str]()
         if len(history) == 1 and is_recording(history[0]):
             reach, reading, notices, alike = _look_at_recording(history[0], options)
             run_column = run_column or ("asset" if recipe and alike else None)  # so inputs are named as in the config
@@ -94,7 +96,8 @@ def _look_at_recording(state_dir: Path, options: ReadOptions) -> tuple[object, R
 
     with at(state_dir):
         contents = Contents(state_dir)
-    reach, notices = find_reach(contents, options.asset or ()), []
+    reach = find_reach(contents, options.asset or ())
+    notices = []
     assets = options.asset or list(contents.signals)
     alike = len({frozenset(contents.signals.get(asset, ())) for asset in assets}) == 1
     if not options.asset and len(assets) > MOST_ASSETS:

@@ -73,12 +73,14 @@ class Aligned:
         columns = [[each.name for each in self.inputs].index(wanted.name) for wanted in inputs]
         blame = np.array([[self.signal_names.index(each.name) for each in inputs]], np.int32)
         ring = Ring(steps, np.array([allowed_range(inputs)]), blame, np.float32)
-        rows, verdicts = np.empty((len(self.times), len(inputs)), np.float32), self.gate.copy()
+        rows = np.empty((len(self.times), len(inputs)), np.float32)
+        verdicts = self.gate.copy()
         size = max(4096, steps)
         for part in (slice(start, start + size) for start in range(0, len(rows), size)):
             with np.errstate(over="ignore"):
                 windows = ring.push(self.values[part, None, columns], self.verdicts[part, None, columns])
-            rows[part], verdicts[part] = windows.values[:, 0, -1], np.maximum(windows.verdicts[:, 0], verdicts[part])
+            rows[part] = windows.values[:, 0, -1]
+            verdicts[part] = np.maximum(windows.verdicts[:, 0], verdicts[part])
         return rows, verdicts
 
 
@@ -104,12 +106,16 @@ def align(
 
     player = Player(plan, history, labs)
     times = np.arange(-(-player.start // period), player.end // period + 1) * period
-    values, verdicts = np.empty((len(times), len(names))), np.empty((len(times), len(names)), np.int32)
-    gate, done = np.empty(len(times), np.int32), 0
+    values = np.empty((len(times), len(names)))
+    verdicts = np.empty((len(times), len(names)), np.int32)
+    gate = np.empty(len(times), np.int32)
+    done = 0
     for job, results in player:
         if results.batch.common is probe:
             part = slice(done, done := done + len(results.times))
-            values[part], verdicts[part], gate[part] = job.rows.values[:, 0], job.rows.verdicts[:, 0], job.gate[:, 0]
+            values[part] = job.rows.values[:, 0]
+            verdicts[part] = job.rows.verdicts[:, 0]
+            gate[part] = job.gate[:, 0]
     return Aligned(inputs, times, values, verdicts, gate, plan.batches[0].signal_names, player.notices)
 
 

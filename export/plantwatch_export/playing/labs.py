@@ -48,7 +48,8 @@ class LabReader:
                 else:
                     results += self._from_column(Binding(asset, each.name, signal), run)
             return results
-        first, wanted = next(iter(runs.values())), list(task.lab_signals)
+        first = next(iter(runs.values()))
+        wanted = list(task.lab_signals)
         for each in task.inputs:
             signal = signals[each.name]
             absent = not signal.monitor and not first.find(signal.column or each.name) and not first.find(each.name)

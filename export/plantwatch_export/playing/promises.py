@@ -21,7 +21,8 @@ def broken_promises(old: Task, new: Task) -> list[str]:
     for field in old.fields:
         if field.name in fields and not _follows_another(field, old):
             broken += _changes(field, fields[field.name], old.period, new.period, field in conditions)
-    machines, known = machines_of(old), set(machines_of(new))
+    machines = machines_of(old)
+    known = set(machines_of(new))
     if len(machines) > 1 and (forgotten := [each for each in machines if each not in known]):
         broken.append(f"knows no normal for {listed(forgotten)}")
     return broken

@@ -36,7 +36,8 @@ class Recorded:
 
     def __init__(self, setup: Setup, state_dir: Path, options: ReadOptions, span: tuple[int, int]) -> None:
         """`span` holds the first and last times that are asked for."""
-        self._setup, self._plans = setup, dict[object, Plan]()
+        self._setup = setup
+        self._plans = dict[object, Plan]()
         with at(state_dir):
             self._contents = contents = Contents(state_dir)
             check_assets(options.asset, contents.signals if options.asset else {})

@@ -25,7 +25,8 @@ class Group(NamedTuple):
 def find_groups(setup: Setup, notices: list[str]) -> list[Group]:
     """No model is loaded, since there may be none yet."""
     alike = defaultdict(list)
-    others, untimed = [], set()
+    others = []
+    untimed = set()
     for block in setup.blocks:
         for name, signal in block.signals.items():
             source = setup.config.sources.get(signal.source or "")
@@ -43,7 +44,8 @@ def find_groups(setup: Setup, notices: list[str]) -> list[Group]:
     if untimed:
         notices.append(f'the times of {listed(sorted(untimed))} are the server\'s, which time = "arrival" distrusts')
 
-    groups, first = [], 0
+    groups = []
+    first = 0
     for (name, offset), bindings in alike.items():
         source = setup.config.sources[name]
         assert isinstance(source, OpcUaSettings)

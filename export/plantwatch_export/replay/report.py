@@ -56,7 +56,8 @@ def _as_address(module: bytes) -> str:
 
 
 def _report(target: Path, events: Events) -> Json:
-    everything, excerpts = events.newest_first(), events.excerpts()
+    everything = events.newest_first()
+    excerpts = events.excerpts()
     listed = [event for place, event in enumerate(everything) if place < MOST_LISTED or event.id in excerpts]
     by_asset: defaultdict[str | None, list[Event]] = defaultdict(list)
     for event in listed:

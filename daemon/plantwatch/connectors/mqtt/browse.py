@@ -44,7 +44,8 @@ async def browse_broker(
 ) -> list[str]:
     """Listen for `seconds`, and publish nothing. `namespaces` reads other protocols, by their first topic level."""
     check_topic("the topic", topic, wildcards=True)
-    link, listener = _QuietLink(settings.url), _Listener(namespaces)
+    link = _QuietLink(settings.url)
+    listener = _Listener(namespaces)
     connection = Connection(settings, link, Context(Path(), probe=True), listener, filters=[topic])
     running = asyncio.create_task(connection.run())
     try:
@@ -124,7 +125,8 @@ class _Listener(Handler):
 
 
 def _readings(document: Any, addresses: list[dict[str, str]]) -> list[str]:
-    settings, context = MqttSettings(kind="mqtt", url="mqtt://broker"), Context(Path(), probe=True)
+    settings = MqttSettings(kind="mqtt", url="mqtt://broker")
+    context = Context(Path(), probe=True)
     inbox = _QuietInbox("", settings, len(addresses), context)
     values: dict[int, float] = {}
 

@@ -59,7 +59,8 @@ class Connection:
         self.queue = SendQueue(link)
         self._clock = context.clock
         self._settings, self._link, self._handler = settings, link, handler
-        self._filters, self._qos = list(dict.fromkeys(filters)), 1 if persistent else qos
+        self._filters = list(dict.fromkeys(filters))
+        self._qos = 1 if persistent else qos
         self._session = None
         if persistent and not context.probe and self._filters:
             self._session = Session(self._filters, settings.url, link, context.state_dir)
@@ -213,7 +214,9 @@ class Connection:
 
     def _read(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to read."""
-        deadline, read, stream.dry = monotonic() + SLICE, client.loop_read, False
+        deadline = monotonic() + SLICE
+        read = client.loop_read
+        stream.dry = False
         while not (read() or stream.dry or self._problem):
             if monotonic() > deadline:
                 return True
@@ -237,7 +240,8 @@ class Connection:
     async def _rest(self, client: paho.Client, stream: Stream) -> None:
         if self._pause is not None:
             return await asyncio.sleep(self._pause)
-        descriptor, loop = stream.fileno(), asyncio.get_running_loop()
+        descriptor = stream.fileno()
+        loop = asyncio.get_running_loop()
         timer = loop.call_later(min(self.lag.until_probe, self.queue.until_allowed), self._wake.set)
         loop.add_reader(descriptor, self._wake.set)
         if writing := bool(stream.unsent) or client.want_write():

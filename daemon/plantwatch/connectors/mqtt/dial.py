@@ -46,7 +46,10 @@ def explain(code: ReasonCode) -> str:
 
 class Dialer:
     def __init__(self, settings: BrokerSettings, context: Context, name: str, *, persistent: bool) -> None:
-        self._settings, self._context, self._name, self._persistent = settings, context, name, persistent
+        self._settings = settings
+        self._context = context
+        self._name = name
+        self._persistent = persistent
         self._password = read_password(settings.password_file, settings.password_env)
         self._tls = tls_context(settings)
         self.client_id = ""
@@ -98,7 +101,8 @@ class Dialer:
         return self._settings.version == "5" or bool(self._lacks)  # under which the broker states its limits
 
     def _connect(self, will: Outgoing | None) -> paho.Client:
-        settings, five = self._settings, self._speaks_five or self._asking
+        settings = self._settings
+        five = self._speaks_five or self._asking
         client = paho.Client(
             CallbackAPIVersion.VERSION2,
             self.client_id,

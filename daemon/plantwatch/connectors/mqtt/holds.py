@@ -33,7 +33,8 @@ class Holds:
         """These, and no others, are in doubt from now on."""
         self._mark(np.flatnonzero(doubted & ~self._doubted), Status.LINK_DOUBTED)
         self._mark(np.flatnonzero(self._doubted & ~doubted & self.known), Status.LINK_UP)
-        self._doubted, self._any_doubted = doubted, bool(doubted.any())
+        self._doubted = doubted
+        self._any_doubted = bool(doubted.any())
 
     def insist(self) -> None:
         """Call after something else has marked every signal as up."""

@@ -99,7 +99,8 @@ class Proofs:
 
     def unproven(self) -> list[int]:
         """The signals whose publisher may be dead."""
-        now, self.changed = self._clock.elapsed(), False
+        now = self._clock.elapsed()
+        self.changed = False
         return [index for proof in self.all if proof.until <= now for index in proof.indexes]
 
     def _says_online(self, message: MQTTMessage) -> bool:

@@ -104,7 +104,9 @@ class SendQueue:
         return count
 
     def _publish(self, client: paho.Client, count: int) -> None:
-        waiting, max_packet, written = self._waiting, self._max_packet, []
+        waiting = self._waiting
+        max_packet = self._max_packet
+        written = []
         for place in range(first := self.accepted - len(waiting), first + count):
             topic, payload, qos, retain = message = waiting.popleft()
             self._bytes -= len(payload)

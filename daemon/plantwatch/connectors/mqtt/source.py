@@ -179,7 +179,8 @@ class MqttSource(Handler):
             raise problem
         route.until_next_try -= 1
         if route.until_next_try < 0 and route.alone:
-            route.shortcut, route.until_next_try = route.readers[0].shortcut(payload, document), TRY_EVERY
+            route.shortcut = route.readers[0].shortcut(payload, document)
+            route.until_next_try = TRY_EVERY
 
     def _on_unreadable(self, reader: Reader, error: Malformed) -> None:
         if not isinstance(error, Unmatched):  # it may have been a change
@@ -208,7 +209,8 @@ class MqttSource(Handler):
             kept = (self._lasting if self._proofs.all else self._rereading)[indexes]
             if not kept.any():
                 return self._inbox.count("retained")
-            indexes, values = array("i", compress(indexes, kept)), np.frombuffer(values)[kept].tobytes()
+            indexes = array("i", compress(indexes, kept))
+            values = np.frombuffer(values)[kept].tobytes()
         if (age and not time) or (retained and not self._holds.known[indexes].any()):
             status |= FIRST
         self._add(indexes, values, time or -age, status)

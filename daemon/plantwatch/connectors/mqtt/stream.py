@@ -24,8 +24,11 @@ class Stream:
         self.dry = False  # the last read found nothing
         self.on_read: Callable[[], None] = lambda: None  # called when more has come in
         self.unsent = bytearray()
-        self._sock, self._read = sock, io.BytesIO().read
-        self.fileno, self.setblocking, self.settimeout = sock.fileno, sock.setblocking, sock.settimeout
+        self._sock = sock
+        self._read = io.BytesIO().read
+        self.fileno = sock.fileno
+        self.setblocking = sock.setblocking
+        self.settimeout = sock.settimeout
 
     def do_handshake(self) -> None:
         if isinstance(self._sock, ssl.SSLSocket):

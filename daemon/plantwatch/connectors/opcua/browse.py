@@ -57,7 +57,8 @@ async def _find_variables(session: Session, under: str | None) -> list[Found]:
         parents, level = level, []
         for parent, children in zip(parents, await _children(session, parents), strict=True):
             for child in children:
-                node, name = local_id(child.NodeId), child.BrowseName
+                node = local_id(child.NodeId)
+                name = child.BrowseName
                 if name.Name == units.PROPERTY:
                     unit_nodes[parent] = node
                 elif node not in paths and not _is_standard(child):

@@ -207,7 +207,8 @@ def _self_signed(key: rsa.RSAPrivateKey, names: Sequence[str], organization: str
         ]
     )
     others = [x509.UniformResourceIdentifier(f"urn:{names[0]}:plantwatch"), *map(host_name, names)]
-    public, now = key.public_key(), datetime.now(UTC)
+    public = key.public_key()
+    now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()
         .subject_name(subject)

@@ -54,7 +54,8 @@ class _Client(Client):
         # Those sizes bound our requests. asyncua would hold the answers to them, and hang up at a larger one.
         assert self.uaclient.protocol
         limits = self.uaclient.protocol._connection._limits
-        limits.max_message_size, limits.max_chunk_count = TransportLimits().max_message_size, 0
+        limits.max_message_size = TransportLimits().max_message_size
+        limits.max_chunk_count = 0
 
     def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
         """Of the server's ways to log in with a password, one that keeps it secret. asyncua would take the first."""
@@ -108,10 +109,12 @@ def _make_client(url: str, login: Login) -> _Client:
     # asyncua's watchdog drops a session after a one-second pause, so it is left to report closed sockets only.
     client = _Client(url, login.timeout, watchdog_intervall=86_400)
     client.name = client.description = "plantwatch"
-    client.product_uri, client.application_uri = PRODUCT_URI, f"urn:{socket.gethostname()}:plantwatch"
+    client.product_uri = PRODUCT_URI
+    client.application_uri = f"urn:{socket.gethostname()}:plantwatch"
     client.session_timeout = round(max(30, 3 * login.timeout) * 1000)  # a PLC has few sessions; free a lost one soon
     if login.user:
-        client.user_certificate, client.user_private_key = login.user.certificate, login.user.key
+        client.user_certificate = login.user.certificate
+        client.user_private_key = login.user.key
     elif login.username:
         client.set_user(login.username)
         client.set_password(login.password or "")
@@ -182,7 +185,8 @@ async def _secure(client: Client, login: Login, endpoint: ua.EndpointDescription
     """Check the server's certificate, and bind the channel to it: only the holder of its key can then answer."""
     if login.security == "none":
         return
-    ours, chain = certificates.own_identity(login.folder), endpoints.server_chain(endpoint)
+    ours = certificates.own_identity(login.folder)
+    chain = endpoints.server_chain(endpoint)
     _check_trust(login, chain, login.allow_expired)
     client.application_uri = certificates.application_uri(ours.certificate) or ""
     await client.set_security(

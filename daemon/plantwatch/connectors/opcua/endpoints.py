@@ -83,7 +83,8 @@ def describe_offers(offered: Sequence[ua.EndpointDescription]) -> str:
 
 def server_chain(endpoint: ua.EndpointDescription) -> list[x509.Certificate]:
     """The server's certificate, then any of its issuers' that it sends along."""
-    data, chain = endpoint.ServerCertificate or b"", []
+    data = endpoint.ServerCertificate or b""
+    chain = []
     with suppress(ValueError):
         while data:
             size = 4 + int.from_bytes(data[2:4])  # DER gives the length of anything this long in these two bytes

@@ -66,7 +66,8 @@ def layout(batches: Sequence[Batch]) -> Layout:
 
 async def remove(server: Server, path: Path, variable: Variable | None) -> None:
     """Remove a node that has no children left. asyncua's own way searches every node for references to it."""
-    session, node = server.iserver.isession, node_id(path)
+    session = server.iserver.isession
+    node = node_id(path)
     await session.delete_references([ua.DeleteReferencesItem(node_id(path[:-1]), _reference(path), True, _far(node))])
     doomed = [node, node_id((*path, "EngineeringUnits"))] if variable and variable.unit else [node]
     await session.delete_nodes(ua.DeleteNodesParameters([ua.DeleteNodesItem(each, False) for each in doomed]))
@@ -112,7 +113,9 @@ def _far(node: ua.NodeId) -> ua.ExpandedNodeId:
 async def _add(server: Server, path: Path, attributes: Any, kind: Any, reference: ua.NodeId) -> None:
     attributes.DisplayName = ua.LocalizedText(path[-1])
     item: Any = ua.AddNodesItem(ReferenceTypeId=reference, NodeAttributes=attributes)
-    item.ParentNodeId, item.RequestedNewNodeId, item.TypeDefinition = node_id(path[:-1]), node_id(path), ua.NodeId(kind)
+    item.ParentNodeId = node_id(path[:-1])
+    item.RequestedNewNodeId = node_id(path)
+    item.TypeDefinition = ua.NodeId(kind)
     item.BrowseName = ua.QualifiedName(path[-1], 0 if kind == ObjectIds.PropertyType else NAMESPACE)
     item.NodeClass = ua.NodeClass.Object if kind == ObjectIds.BaseObjectType else ua.NodeClass.Variable
     (result,) = await server.iserver.isession.add_nodes([item])

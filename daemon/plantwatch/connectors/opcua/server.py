@@ -117,7 +117,8 @@ async def read_only_server(
     await server.set_build_info(PRODUCT_URI, server.name, server.name, version("plantwatch"), "", datetime.now(UTC))
     server.set_endpoint(f"opc.tcp://{f'[{host}]' if ':' in host else host}:{port}")
     server.set_identity_tokens([ua.UserNameIdentityToken if passwords else ua.AnonymousIdentityToken])
-    uri, policies = None, [ua.SecurityPolicyType.NoSecurity]
+    uri = None
+    policies = [ua.SecurityPolicyType.NoSecurity]
     if secured:
         identity = certificates.own_identity(folder)
         core.certificate, core.private_key = identity.certificate, identity.key

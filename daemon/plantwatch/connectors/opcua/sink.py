@@ -178,7 +178,8 @@ def _targets(batch: Batch) -> _Targets:
 async def _write(server: Server, results: Results, targets: _Targets) -> None:
     batch, time = results.batch, int(results.times[-1])  # 0 before the monitor's first tick
     stamps: tuple[Any, Any] = to_datetime(time) if time else None, datetime.now(UTC)
-    write, count = server.write_attribute_value, len(targets.variables)
+    write = server.write_attribute_value
+    count = len(targets.variables)
     valid_until = ua.DataValue(ua.Variant(to_datetime(time + batch.valid_for)), _GOOD if time else _NULL, *stamps)
     rows = zip(*_columns(results), strict=True) if results.values else [(None,) * count] * len(batch.assets)
     verdicts = results.verdicts[-1]

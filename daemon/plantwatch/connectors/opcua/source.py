@@ -84,7 +84,10 @@ class OpcUaSource:
     def __init__(
         self, login: Login, wanted: Wanted, pace: Pace, inbox: Inbox, history: Backfill | None, *, poll: bool
     ) -> None:
-        self._login, self._wanted, self._pace, self._inbox = login, wanted, pace, inbox
+        self._login = login
+        self._wanted = wanted
+        self._pace = pace
+        self._inbox = inbox
         self._history = history
         self._poll = poll
         self._limits: Limits = {}
@@ -92,7 +95,8 @@ class OpcUaSource:
     async def run(self) -> None:
         beats = 0.125
         while True:
-            connects, beats = self._inbox.counts["connects"], min(2 * beats, 4)
+            connects = self._inbox.counts["connects"]
+            beats = min(2 * beats, 4)
             try:
                 await self._session()
             except Exception as error:

@@ -67,7 +67,8 @@ def is_list_of(revoked: x509.CertificateRevocationList, issuer: x509.Certificate
 def is_authority(certificate: x509.Certificate, below: int = 0) -> bool:
     """Whether it may sign certificates, with so many other authorities `below` it."""
     extensions = {type(each.value): each.value for each in certificate.extensions}
-    constraints, usage = extensions.get(x509.BasicConstraints), extensions.get(x509.KeyUsage)
+    constraints = extensions.get(x509.BasicConstraints)
+    usage = extensions.get(x509.KeyUsage)
     if not isinstance(constraints, x509.BasicConstraints) or not constraints.ca:
         return False
     if constraints.path_length is not None and below > constraints.path_length:

@@ -110,7 +110,8 @@ class SparkplugSink(Handler):
         batch = results.batch
         if not (metrics := self._metrics.get(batch)):
             return
-        before, rows = self._latest[batch], list(_rows(results, len(metrics), self._clock.now(), self._codes))
+        before = self._latest[batch]
+        rows = list(_rows(results, len(metrics), self._clock.now(), self._codes))
         self._latest[batch] = rows
         unsent, messages = [], []
         for index, (asset, row) in enumerate(zip(batch.assets, rows, strict=True)):
@@ -181,7 +182,8 @@ class SparkplugSink(Handler):
         """Leaves out what the births no longer declare, as a host would take that for a fault."""
         messages = []
         for asset, data in unsent:
-            payload, declared = self._payload(), {metric[:2] for metric in self._declared.get(asset, ())}
+            payload = self._payload()
+            declared = {metric[:2] for metric in self._declared.get(asset, ())}
             payload.metrics.extend(m for m in spb.decode(data).metrics if (m.name, m.datatype) in declared)
             for metric in payload.metrics:
                 metric.is_historical = True
@@ -219,7 +221,8 @@ def _describe(batch: Batch) -> Iterator[_Metric]:
 
 def _rows(results: Results, metrics: int, now: int, codes: Mapping[str, int]) -> Iterator[_Row]:
     """One tick's results, by asset."""
-    batch, time = results.batch, int(results.times[0]) or now
+    batch = results.batch
+    time = int(results.times[0]) or now
     columns: list[Any] = []
     for field in batch.fields if results.values else ():
         columns += shorten(results.values[field.name][0].T).tolist() if field.keys else [results.column(field)]

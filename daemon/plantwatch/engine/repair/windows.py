@@ -87,7 +87,8 @@ def as_taken(wiring: Wiring, parts: Sequence[Repaired]) -> Taken:
     times = np.unique(np.concatenate([part.taken.rows.times for part in parts]))
     shape = len(times), *wiring.inputs.shape
     rows = Rows(times, np.full(shape, np.nan, np.float32), np.full(shape, BAD, np.int32))
-    gate, gate_values = np.zeros(shape[:2], np.int32), np.full(shape[:2], np.nan)
+    gate = np.zeros(shape[:2], np.int32)
+    gate_values = np.full(shape[:2], np.nan)
     for assets, taken, _ in parts:
         ticks = np.searchsorted(times, taken.rows.times)[:, None]
         given = taken.rows.verdicts < BAD
@@ -100,7 +101,8 @@ def as_taken(wiring: Wiring, parts: Sequence[Repaired]) -> Taken:
 
 
 def _align(judged: Judged, wiring: Wiring, times: Times, rules: Rules) -> tuple[Aligner, Rows]:
-    period, before = wiring.batch.period, take(judged.before, np.unique(wiring.channels))
+    period = wiring.batch.period
+    before = take(judged.before, np.unique(wiring.channels))
     aligner = Aligner(period, 0, before, rules.blame, bool(wiring.means.any()), lambda kind, channels: None)
     aligner.resume_at(times.item(0) - period - 1)  # so that the first mean begins with what held at its start
     aligner.add(take(judged.changes, aligner.columns(judged.changes.channel) >= 0))

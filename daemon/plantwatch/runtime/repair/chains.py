@@ -72,6 +72,8 @@ def with_results(
 def _ended(samples: Samples, circuit: Circuit, present: Floats) -> Samples:
     """The last sample of a signal that never expires holds on only if the signal still has that value."""
     ends = Runs(samples.channel).ends
-    channel, time, value = samples.channel[ends], samples.time[ends], samples.value[ends]
+    channel = samples.channel[ends]
+    time = samples.time[ends]
+    value = samples.value[ends]
     unproven = (circuit.rules.max_age[channel] == NEVER) & (value != present[channel]) & ~circuit.rules.lab[channel]
     return join([samples, Samples.of(channel[unproven], time[unproven] + 1, 0, np.nan, Status.BAD)])

@@ -53,7 +53,8 @@ def inside(spans: Spans, times: NDArray[np.int64]) -> NDArray[np.bool_]:
 
 def splice(first: Piece, second: Piece) -> Piece:
     """The first wherever it speaks, and else the second. Both must be in one unit."""
-    other, ends = second.tag, first.spans[:, 1]
+    other = second.tag
+    ends = first.spans[:, 1]
     outside = other[~inside(first.spans, other.time)]
     # Where the first falls silent, what the second said last holds again.
     resumed = ends[inside(second.spans, ends) & ~np.isin(ends, outside.time)]

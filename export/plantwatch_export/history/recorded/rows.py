@@ -33,7 +33,8 @@ class Layout:
     """The files that share a header, and which of their columns are wanted."""
 
     def __init__(self, files: list[RowFile], keys: Collection[Key]) -> None:
-        self.files, self.period = files, files[0].header.period
+        self.files = files
+        self.period = files[0].header.period
         columns = enumerate(files[0].header.columns())
         self.wanted = {place: (asset, each) for place, (asset, each) in columns if (asset, each.signal) in keys}
 

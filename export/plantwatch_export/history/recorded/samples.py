@@ -72,7 +72,9 @@ class _Stretch:
     """Files of one config, each of which goes on where the last ended."""
 
     def __init__(self, first: Checkpoint, path: Path, keys: Collection[Key]) -> None:
-        self._folder, self._identities, self._rules = path.parent, bytes(first.identities), first.rules
+        self._folder = path.parent
+        self._identities = bytes(first.identities)
+        self._rules = first.rules
         self._start = self._end = first.now
         self._keys, self._units, channels, rules = _choose(first, keys)
         all_keys = first.keys
@@ -167,7 +169,10 @@ def _by_channel(parts: list[_Held], count: int) -> Iterator[_Held | None]:
 
 def _choose(checkpoint: Checkpoint, wanted: Collection[Key]) -> tuple[list[Key], list[str | None], Indexes, Rules]:
     """The wanted signals that it has, with their units, channels and rules."""
-    keys, units, channels, kinds = [], [], [], []
+    keys = []
+    units = []
+    channels = []
+    kinds = []
     assumed = next((table[3]["unit"] for table in checkpoint.tables if table[0] == "provenance"), None)
     channel = kind = 0
     for assets, signals in checkpoint.blocks:

@@ -71,7 +71,8 @@ class Reading:
         alike = defaultdict(list)
         for key, spans in covered.items():
             alike[spans.tobytes()].append(key)
-        chosen, total = set(), 0.0
+        chosen = set()
+        total = 0.0
         shares: dict[bytes, tuple[float, list[Spans]]] = {}
         for file in sorted(self.contents.samples, key=lambda each: -each.end):
             if (layout := bytes(file.head.identities)) not in shares:
@@ -122,7 +123,8 @@ class Reading:
 
     def _labs(self, keys: list[Key], start: int, end: int) -> dict[Key, Tag]:
         """Each sample's last value, within the other signals' time. Earlier reports may still correct an estimate."""
-        labs, reports = self.contents.labs, defaultdict(list)
+        labs = self.contents.labs
+        reports = defaultdict(list)
         for folder in self.contents.folders if keys else ():
             bindings = [Binding(*key, Signal(unit=labs[key][1])) for key in keys if labs[key][0] == folder]
             for each in LabStore(folder, bindings).reports():

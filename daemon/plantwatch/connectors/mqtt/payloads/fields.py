@@ -29,7 +29,10 @@ class RecordReader:
     __slots__ = "_as_sent", "_decoders", "_inbox", "_shape", "_signals", "_units", "_watched", "fields", "indexes"
 
     def __init__(self, shape: Shape, fields: Fields, signals: Sequence[tuple[int, Binding]], inbox: Inbox) -> None:
-        self._shape, self.fields, self._signals, self._inbox = shape, fields, signals, inbox
+        self._shape = shape
+        self.fields = fields
+        self._signals = signals
+        self._inbox = inbox
         self.indexes = array("i", [index for index, _ in signals])
         self._as_sent = not any(changes_numbers(binding.signal) for _, binding in signals)
         self._decoders: dict[int, Decoder] = {}
@@ -112,12 +115,14 @@ class RecordReader:
     def _add_one(self, place: int, value: Any, stamp: Stamp, own: Own | None, add: AddRow) -> None:
         time, _, finding = stamp
         if own:
-            time, finding = own.time or time, max(finding, own.finding)
+            time = own.time or time
+            finding = max(finding, own.finding)
         if type(value) is not float or not self._as_sent:
             try:
                 value = self._decoder(place).read(value)
             except HexSeen as error:
-                value, finding = math.nan, max(finding, Finding(Status.BAD, str(error), unclear=True))
+                value = math.nan
+                finding = max(finding, Finding(Status.BAD, str(error), unclear=True))
         index = self.indexes[place : place + 1]
         if finding.status:
             self._note(place, finding)

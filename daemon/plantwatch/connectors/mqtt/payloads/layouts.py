@@ -95,7 +95,8 @@ class Fields:
         except KeyError:
             cost = len(keys) + len(self.paths) + sum(map(len, keys)) // 50
         if self._size + cost > MAX_KEYS or len(self._layouts) >= MAX_LAYOUTS:
-            self._layouts, self._size = {}, 0
+            self._layouts = {}
+            self._size = 0
         self._size += cost
         layout = self._layouts[keys] = self._discover(holder)
         return layout
@@ -119,7 +120,8 @@ class Fields:
     def _discover(self, holder: dict[str, Any]) -> Layout:
         if len(holder) > MAX_WIDTH:
             raise Malformed(f"an object has more than the limit of {MAX_WIDTH:,} keys")
-        shape, layout = self._shape, Layout()
+        shape = self._shape
+        layout = Layout()
         roles = {key: role for key, role in roles_of(holder).items() if key not in shape.ignored}
         tags = keys_for(roles, Role.TAG, Role.LOOSE_TAG)
         if shape.tag:
@@ -174,7 +176,8 @@ class Fields:
     def _find_times(self, holder: dict[str, Any], roles: dict[str, Role], layout: Layout) -> None:
         named = self._shape.time
         if named and _first_key(holder, named):
-            layout.times, layout.named_time = [(named, Role.TIME)], True
+            layout.times = [(named, Role.TIME)]
+            layout.named_time = True
         else:  # a user who names the time may have done so because another key is none
             layout.times = [(key, Role.LOOSE_TIME if named else roles[key]) for key in keys_for(roles, *TIMES)]
 

@@ -91,7 +91,9 @@ class Reader:
 
     def _read_object(self, document: dict[str, Any], topic: str, add: AddRow) -> None:
         """It may be a record with a tag, an envelope of records, or both."""
-        shape, layout, found = self._shape, self._outline.layout(document), False
+        shape = self._shape
+        layout = self._outline.layout(document)
+        found = False
         origin = topic, device_of(document, layout)
         if shape.records:
             return self._read_lists([named_list(document, self._outline, shape)], origin, add, given=True)
@@ -110,7 +112,11 @@ class Reader:
     ) -> None:
         """A list is `given` if it is the payload itself or the config names it, and else we have found it."""
         rows: list[Any] = []
-        keep, allowance = lambda *row: rows.append(row), Allowance()
+
+        def keep(*row: Any) -> None:
+            rows.append(row)
+
+        allowance = Allowance()
         first, problem, failed = None, None, False
         wanted = self._untagged.fields if self._untagged else self._outline
         pending = [(records, stamp, origin, 0) for records, stamp in lists]

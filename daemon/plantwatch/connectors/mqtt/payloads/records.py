@@ -32,7 +32,8 @@ def named_list(document: Any, outline: Fields, shape: Shape) -> Found:
     for inner in descend(document, shape.records or ""):
         if type(holder) is dict:
             stamp = stamp_of(holder, outline.layout(holder), shape, stamp)
-        holder, outline = inner, fields_of(shape)
+        holder = inner
+        outline = fields_of(shape)
     if type(holder) is list:
         return holder, stamp
     if stamp[2].status == Status.BAD:

@@ -100,7 +100,8 @@ def _outline(fields: Fields, holder: dict[str, Any], paths: _Paths, prefix: str)
         if name in fixed:
             paths.fixed.append(prefix + attribute)
         elif name in places and type(value) in (int, float):
-            paths.numbers[places[name]], holds = prefix + attribute, float
+            paths.numbers[places[name]] = prefix + attribute
+            holds = float
         elif name in inner and type(value) is dict:
             holds = _outline(inner[name], value, paths, f"{prefix}{attribute}.")
         elif name in places or name in inner:

@@ -70,7 +70,8 @@ def own_stamps(
         time = 0 if own_judge or not looks_like_time(said) else _time(key, said, shape) or 0
         finding = own_judge(said) if own_judge else GOOD
         if time and time < UNSET_BEFORE and shape.timed:
-            time, finding = 0, _unset_clock(key, said)
+            time = 0
+            finding = _unset_clock(key, said)
         for place in places:
             note(place, time, finding)
     for key, judge in layout.qualities:

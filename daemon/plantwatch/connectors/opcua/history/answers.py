@@ -21,7 +21,10 @@ from plantwatch.values.errors import UserError
 from plantwatch.values.times import NEVER
 
 # A DataValue begins with a mask of the parts that follow. These come after the value, in this order: bit, and bytes.
-_VALUE, _STATUS, _SOURCE_TIME, _SERVER_TIME = 0x01, 0x02, 0x04, 0x08
+_VALUE = 0x01
+_STATUS = 0x02
+_SOURCE_TIME = 0x04
+_SERVER_TIME = 0x08
 _PARTS = {_STATUS: 4, _SOURCE_TIME: 8, 0x10: 2, _SERVER_TIME: 8, 0x20: 2}
 _NUMBERS = dict(enumerate(["u1", "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"], 1))  # by type
 _BOOLEAN = 1
@@ -67,7 +70,9 @@ class Answer:
         return NodeAnswer(status, point or None, np.arange(first, len(self._edges) // 2))
 
     def _find_values(self, start: int, end: int) -> None:
-        message, edges, sizes = self._message, self._edges, _sizes()
+        message = self._message
+        edges = self._edges
+        sizes = _sizes()
         (count,) = struct.unpack_from("<i", message, start)
         start += 4
         for _ in range(count):
