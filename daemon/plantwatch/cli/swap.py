@@ -1,6 +1,7 @@
 """`plantwatch swap`"""
 
 import os
+import shlex
 import shutil
 from collections import defaultdict
 from contextlib import suppress
@@ -62,7 +63,10 @@ def swap_command(
     names = ", ".join(dict.fromkeys(each.monitor for each in users[model]))
     print(f"{model} ({names}) went from {old.id if old else 'a file that did not load'} to {bundle.id}.")
     if old:
-        print(f"The previous bundle is {_beside(model)}; `plantwatch swap --back` goes back to it.")
+        again = ["plantwatch", "swap", str(config), "--back"]
+        again += ["--monitor", monitor] if monitor else []
+        again += ["--asset", asset] if asset else []
+        print(f"The previous bundle is {_beside(model)}. To go back to it, run: {shlex.join(again)}")
 
 
 def _users(setup: Setup) -> Users:

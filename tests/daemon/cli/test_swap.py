@@ -1,3 +1,4 @@
+import shlex
 import shutil
 from pathlib import Path
 
@@ -55,6 +56,15 @@ def test_the_previous_bundle_is_kept_and_going_back_is_one_step(config, tmp_path
 
     assert swap(config, "--back") == 0
     assert contents(tmp_path) == before | {"sum.previous.onnx": before["new.onnx"]}
+
+
+def test_the_way_back_is_printed_as_a_command_that_works(config, tmp_path, capsys):
+    before = (tmp_path / "sum.onnx").read_bytes()
+    assert swap(config, tmp_path / "new.onnx", "--monitor", "sum") == 0
+    printed = capsys.readouterr().out.partition("run: plantwatch swap ")[2]
+    assert "--monitor sum" in printed
+    assert swap(*shlex.split(printed)) == 0
+    assert (tmp_path / "sum.onnx").read_bytes() == before
 
 
 @pytest.mark.parametrize("state", ["state", "state/shard-1"])
