@@ -98,6 +98,17 @@ def test_the_page_says_what_holds_and_never_keeps_a_stale_number(tmp_path, page)
             expect(page).to_have_title("No answer · plantwatch")
 
 
+def test_only_a_label_that_says_all_is_well_is_green(tmp_path, page):
+    with Mosquitto(tmp_path) as broker, Daemon(tmp_path, config(tmp_path, broker.url, ["one"])) as daemon:
+        page.goto(f"http://127.0.0.1:{daemon.port}/")
+        colours = """async (labels) => {
+            const { colourOf } = await import(new URL("plot.js", document.querySelector("script").src));
+            return labels.map((_, label) => colourOf({ labels }, label));
+        }"""
+        assert page.evaluate(colours, ["normal", "abnormal"]) == ["well", "c1"]
+        assert page.evaluate(colours, ["leak", "Steady"]) == ["c0", "well"]
+
+
 def test_ten_thousand_assets_on_a_phone(tmp_path, page):
     names = [f"pump{n}" for n in range(9_996)] + list(SENT)
     with Mosquitto(tmp_path) as broker, sending(broker):

@@ -15,7 +15,14 @@ const percent = (part) => `${(100 * part).toFixed(2)}%`;
 const xOf = (time, span) => (WIDTH * Math.min(Math.max(share(time, span), 0), 1)).toFixed(1);
 const stretched = (...children) => shape("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true }, ...children);
 
-export const colourOf = (panel, label) => (panel.role === "quality" ? `q${label}` : `c${label % 16}`);
+// Green reads as "all is well", so only the labels that say so get it.
+const WELL = /^(steady|normal|ok|clear|healthy|running)$/i;
+const COLOURS = 13;
+
+export function colourOf(panel, label) {
+  if (panel.role === "quality") return `q${label}`;
+  return label === panel.labels.findIndex((name) => WELL.test(name)) ? "well" : `c${label % COLOURS}`;
+}
 
 // The stretches of points between which no tick is missing.
 function runsOf(points, step) {
