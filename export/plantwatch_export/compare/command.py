@@ -63,7 +63,7 @@ def compare_command(
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{html}: give --html a file name that ends in .html")
     if html and not find_spec("matplotlib"):
-        raise UserError('--html needs the [train] extra; in the checkout, run: pip install ".[train]"')
+        raise UserError('--html needs the [train] extra; run: pip install "plantwatch[train]"')
     reading = Reading(
         history=history,
         options=options,

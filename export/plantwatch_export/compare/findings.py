@@ -73,7 +73,7 @@ class Alarm(msgspec.Struct):
 
 
 class Unfounded(msgspec.Struct):
-    """One alert's alarms on the judged history that no truth bears out."""
+    """One alert's alarms on the judged history that no truth confirms."""
 
     alert: str
     old: int = 0

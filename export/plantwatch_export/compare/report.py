@@ -68,9 +68,10 @@ def as_html(found: Comparison, pairs: Sequence[Pair]) -> str:
 
 
 def _scope(found: Comparison) -> str:
-    text = f"Compared on {counted(found.assets, 'asset')} from {found.start} to {found.end}. Ranges hold with 95%."
+    text = f"Compared on {counted(found.assets, 'asset')} from {found.start} to {found.end}."
+    text += " The ranges in brackets are 95% confidence intervals."
     if found.judged < 1:
-        text += f" Errors and false alarms are of the {percent(found.judged)} that is left beside the training data."
+        text += f" Errors and false alarms count only in {percent(found.judged)} of it, to leave out training data."
     return text
 
 
@@ -85,7 +86,7 @@ def _sections(found: Comparison, most: int) -> Iterator[Section]:
     if found.alarms:
         yield Section("Alarms", [_alarms(found, most)])
     if any(each.old_share or each.new_share for each in found.unfounded):
-        yield Section("Alarms that no truth bears out", [_unfounded(found)])
+        yield Section("Alarms that no truth confirms", [_unfounded(found)])
     if found.disagreements:
         yield Section("Where they disagree longest", [_disagreements(found, most)])
 

@@ -51,11 +51,11 @@ def _more_alarms(found: Unfounded) -> Iterator[str]:
     by_chance = 2 * sqrt(found.old + found.new)
     if found.new - found.old > by_chance or found.new_share - found.old_share > UNFOUNDED:
         yield (
-            f"raises more alarms that no truth bears out ({found.alert}): {found.new:,} for {percent(found.new_share)} "
+            f"raises more alarms that no truth confirms ({found.alert}): {found.new:,} for {percent(found.new_share)} "
             f"of the time, where the old one has {found.old:,} for {percent(found.old_share)}"
         )
     elif found.assets:
-        yield f"has far more time in alarms that no truth bears out ({found.alert}) on {listed(found.assets)}"
+        yield f"has far more time in alarms that no truth confirms ({found.alert}) on {listed(found.assets)}"
 
 
 def _worse_numbers(found: Numbers) -> Iterator[str]:

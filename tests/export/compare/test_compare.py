@@ -236,7 +236,7 @@ def test_a_model_that_has_learnt_a_fault_is_not_safe_though_the_history_holds_no
 
 @pytest.mark.parametrize(
     ("column", "said"),
-    [("bearing", "far more time in alarms that no truth bears out .* on m0"), ("ambient", "much less often on m0")],
+    [("bearing", "far more time in alarms that no truth confirms .* on m0"), ("ambient", "much less often on m0")],
 )
 def test_one_machine_that_is_lost_counts_in_a_large_fleet(tmp_path, column, said):
     healthy = machine(0, rows=400)

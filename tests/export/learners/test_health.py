@@ -235,7 +235,7 @@ def test_each_machine_of_a_fleet_has_its_own_normal_and_ranges(tmp_path):
 def test_a_constant_signal_is_watched_and_gaps_are_skipped(tmp_path):
     history = machine(900).assign(leak=0.0).drop(range(400, 500))
     trained, model = fit(history, tmp_path)
-    assert '"leak" of "history" is constant' in trained.judgement.warnings[0]
+    assert '"leak" is constant' in trained.judgement.warnings[0]
     found = results(model, machine(200, seed=1).assign(leak=np.arange(200) // 100 * 0.1))
     assert (set(found.label[29:100]), set(found.drivers[100:])) == ({"normal"}, {"leak"})
 

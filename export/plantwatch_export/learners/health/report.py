@@ -10,6 +10,7 @@ from plantwatch.engine.fields import Input
 from plantwatch.monitors.stages.health.fit import USUAL_SPAN, Method
 from plantwatch.monitors.stages.health.normal import LONG, NOW, Singles
 from plantwatch.monitors.stages.health.stretches import Stretch
+from plantwatch.monitors.tasks.machines import UNNAMED
 from plantwatch.values.times import SECOND, format_time
 from plantwatch_export.learners.base import Judgement
 from plantwatch_export.learners.health.contest import LEAD, Candidate
@@ -113,7 +114,7 @@ class Account:
         low, high = np.quantile(rows, [0.01, 0.99], axis=0)
         for signal, column in enumerate(self._method.watched):
             each, limit = inputs[column], learnt.normal.limit[LONG, signal]
-            subject = f'"{each.name}" of "{machine.name}"'
+            subject = f'"{each.name}"' if machine.name == UNNAMED else f'"{each.name}" of "{machine.name}"'
             if each.low == each.high:
                 self._warnings["constant"].append(
                     f"{subject} is constant in the history, so any change in it will alarm. If it is a setting, make "
@@ -167,6 +168,8 @@ class Account:
     def _fleet(self, refused: Mapping[str, str]) -> Section:
         headings = ["machine", "healthy history", "share of its file", "alarms in the trial", "stretches left out"]
         text = "An asset uses the normal of the machine that has its name. Any other needs a baseline."
+        if [row[0] for row in self._machines] == [UNNAMED]:
+            text = "The history does not name its machine, so any asset uses this normal."
         others = [f'"{name}" has no normal: {why}.' for name, why in refused.items()]
         return Section("Machines", [text, Table(headings, self._machines), *others])
 
