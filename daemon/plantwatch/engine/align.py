@@ -170,8 +170,8 @@ class Aligner:
         usable, doubt = known.verdict < BAD, reason_of(known.verdict) > Reason.LATE
         weights = np.stack([np.where(usable, known.value, 0), usable, usable & doubt])
 
-        held_for = np.maximum(np.minimum(until[index[:-1]], edges[1:, None]) - edges[:-1, None], 0)
-        sums = weights[:, index[:-1]] * held_for  # [3, ticks + 1, channels]
+        held_for = np.maximum(np.minimum(until.take(index[:-1]), edges[1:, None]) - edges[:-1, None], 0)
+        sums = weights.take(index[:-1], axis=1) * held_for  # [3, ticks + 1, channels]
         new_for = np.maximum(np.minimum(until[size:], edges[cell + 1]) - known.at[size:], 0)
         for total, weight in zip(sums, weights[:, size:], strict=True):
             total += np.bincount(cell * size + known.channel[size:], weight * new_for, total.size).reshape(total.shape)

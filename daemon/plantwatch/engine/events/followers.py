@@ -98,7 +98,8 @@ class AlertFollower(Follower):
         found = results.values[alert.output][tick, asset]
         if labels := self._fields[alert.output].labels:
             return labels[int(found)]
-        return float(shorten(np.asarray(np.nanmax(found) if alert.below is None else np.nanmin(found))))
+        furthest = np.fmax if alert.below is None else np.fmin
+        return float(shorten(np.asarray(furthest.reduce(found, axis=None))))
 
 
 class LabelFollower(Follower):
