@@ -19,6 +19,8 @@ from plantwatch_export.history.types import Part, ReadOptions, Table
 from plantwatch_export.terminal import counted, listed, note
 
 _MOST_SLICES = 2000
+_COLUMN_BYTES = 2048  # parsed at once for each column, since Arrow pays for every piece of a column
+_MOST_BYTES = 2**28
 
 
 class DelimitedFiles:
@@ -77,6 +79,7 @@ class Rows:
         self.count = 0
         self._waiting: list[bytes] = []
         self._waiting_size = 0
+        self._enough_size = min(max(BLOCK_BYTES // 2, _COLUMN_BYTES * len(layout.headings)), _MOST_BYTES)
         self._parsed: list[pa.Table] = []
         self._parsed_count = 0
         self._faults: dict[int, str] = {}  # by row
@@ -86,7 +89,7 @@ class Rows:
         self.count += count_lines(block)
         self._waiting.append(block)
         self._waiting_size += len(block)
-        if self._waiting_size >= BLOCK_BYTES // 2:
+        if self._waiting_size >= self._enough_size:
             self._flush()
 
     def finish(self) -> Table:
