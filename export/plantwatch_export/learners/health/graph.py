@@ -77,6 +77,12 @@ class Summaries(nn.Module):
         outputs = {name: each.numpy() for name, each in self(torch.from_numpy(windows)).items()}
         return features_of(outputs["summaries"], outputs.get("context"))
 
+    @torch.no_grad()
+    def summaries_of_one(self, windows: NDArray[np.float32]) -> Singles:
+        """`[n, summaries]` of one watched signal's `windows: [n, window]`. No other feature depends on it."""
+        summaries: Singles = self._summarise(torch.from_numpy(windows[:, -self.span :, None]))[..., 0].numpy()
+        return summaries
+
 
 def _medians_of_three(rows: Tensor) -> Tensor:
     """Of each row and its neighbours, in `[batch, span, signals]`. The ends repeat the medians next to them."""

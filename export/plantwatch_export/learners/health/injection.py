@@ -39,6 +39,8 @@ class Injector:
         windows = sliding_window_view(rows, graph.window, axis=0).swapaxes(1, 2)
         # [places, ages, window, inputs]
         self._windows = np.nan_to_num(windows[onsets[:, None] + self._ages + 1 - graph.window])
+        features = graph.features_of_windows(self._windows.reshape(-1, *self._windows.shape[2:]))
+        self._features = features.reshape(*self._windows.shape[:2], *features.shape[1:])
         self._signs = np.resize([1, -1], len(onsets))[:, None, None]
 
     def caught(self, signal: int) -> Caught:
@@ -60,9 +62,10 @@ class Injector:
 
     def _named(self, signal: int, fault: Floats) -> Flags:
         """`[places, ages]`: whether there is an alarm that names the signal first. `fault: [places, ages, window]`."""
-        windows = self._windows[:, -fault.shape[1] :].copy()
-        windows[..., self._graph.watched[signal]] += fault
-        features = self._graph.features_of_windows(windows.reshape(-1, *windows.shape[2:]))
+        ages = slice(-fault.shape[1], None)
+        windows = (self._windows[:, ages, :, self._graph.watched[signal]] + fault).astype(np.float32)
+        features = np.concatenate(self._features[:, ages])  # [places x ages, summaries, features]
+        features[..., signal] = self._graph.summaries_of_one(np.concatenate(windows))
         named = (np.abs(self._normal.residuals(features)) / self._normal.limits_at(features)).max(axis=(1, 2)) >= 1
         named[named] = first_culprits(self._normal, features[named]) == signal
         found: Flags = named.reshape(windows.shape[:2])

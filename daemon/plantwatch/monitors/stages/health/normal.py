@@ -93,8 +93,10 @@ class Normal(NamedTuple):
 
     def residuals(self, features: NDArray[Any]) -> Singles:
         """`[..., summaries, signals]` from `[..., summaries, features]`."""
-        residuals: Singles = (self.weights @ (features - self.centre)[..., None])[..., 0]
-        return residuals
+        offsets = features - self.centre
+        if self.weights.ndim == offsets.ndim == 3:  # many windows of one machine, for which one product is far quicker
+            return np.asarray((offsets.swapaxes(0, 1) @ self.weights.mT).swapaxes(0, 1))
+        return np.asarray((self.weights @ offsets[..., None])[..., 0])
 
     def limits_at(self, features: NDArray[Any]) -> Singles:
         """`[..., summaries, signals]`. Estimates are less sure where the signals have moved further than ever."""
