@@ -18,6 +18,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.engine.settings import Monitor
+from plantwatch.engine.snapshot import Snapshot
 from plantwatch.monitors.tasks.health import Health
 from plantwatch_export import replay_frame, train
 from plantwatch_sims import pump
@@ -195,6 +196,24 @@ def baseline_cost(data, folder, assets=1000, ticks=3600):
     print(f"{assets} baselines: the longest tick takes {max(seconds):.2f} s, of {sum(seconds):.0f} s in all")
 
 
+def swap_cost(data, folder, assets=100, ticks=1200):
+    """The first tick after a swap to other weights, which fits every learnt baseline again."""
+    rows = like_machine(ticks, 0, "1s")
+    period = {"from": datetime.fromtimestamp(0, UTC), "until": datetime.fromtimestamp(ticks - 100, UTC)}
+    monitor = Monitor(model=Path(), parameters={"baselines": [period]})
+    recipe = {"task": "health", "period": "1s", "window": 30, "network": "dense", "conditions": ["tag0", "tag1"]}
+    tasks = [Health(train(recipe | {"seed": seed}, history=rows).bundle, monitor) for seed in (0, 1)]
+    before, after = (Stages(task, [f"m{each}" for each in range(assets)]) for task in tasks)
+    windows = sliding_window_view(rows.iloc[:, :20].to_numpy(), 30, axis=0).swapaxes(1, 2)
+    windows = np.broadcast_to(windows[:, None], (len(windows), assets, 30, 20))
+    times = np.arange(29, ticks) * tasks[0].period
+    before.run(times[:-1], windows[:-1])
+    after.pipeline.load(Snapshot(before.pipeline.save(0)))
+    started = time.process_time()
+    after.run(times[-1:], windows[-1:])
+    print(f"{assets} baselines: the first tick after a swap takes {time.process_time() - started:.2f} s")
+
+
 def training_cost(data, folder, machines=40):
     for each in range(machines):
         like_machine(525_600, each, "1min").to_parquet(folder / f"m{each}.parquet", use_dictionary=False)
@@ -209,7 +228,7 @@ def training_cost(data, folder, machines=40):
 
 def main():
     accuracy = skab, tep, turbine, simulated_pump, hard, other_plants
-    parts = {each.__name__: each for each in (training_cost, live_cost, baseline_cost, *accuracy)}
+    parts = {each.__name__: each for each in (training_cost, live_cost, baseline_cost, swap_cost, *accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "data", type=Path, help="the folder that holds skab/, tep/, gas-turbine/, ett/ and sulfur-unit/"
