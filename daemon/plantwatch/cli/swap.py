@@ -15,6 +15,7 @@ from plantwatch.config.plan import Plan
 from plantwatch.config.tasks import Tasks
 from plantwatch.engine.task import Identity, Task
 from plantwatch.monitors.bundle import Bundle
+from plantwatch.monitors.tasks.machines import check_keeps_normal
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.bundles import copies_of, newest_first
 from plantwatch.state.revise import check_successor
@@ -127,17 +128,12 @@ def _check_against_present(setup: Setup, plan: Plan, users: list[Identity]) -> N
     except UserError:
         return
     check_successor(before, plan)
-    old, new = _tasks(before), _tasks(plan)
+    old, new = before.tasks, plan.tasks
     for pair in dict.fromkeys((old[each], new[each]) for each in users):
         _check_alike(*pair)
     now = Clock().now()
     for each in users:
-        if not old[each].cannot_alarm(each.asset, now) and (why := new[each].cannot_alarm(each.asset, now)):
-            raise UserError(f"{each.monitor} could no longer alarm on {each.asset}: {why}")
-
-
-def _tasks(plan: Plan) -> dict[Identity, Task]:
-    return {each: batch.task_of(asset) for batch in plan.batches for asset, each in enumerate(batch.identities)}
+        check_keeps_normal(old[each], new[each], each, now)
 
 
 def _check_alike(old: Task, new: Task) -> None:

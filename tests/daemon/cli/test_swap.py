@@ -124,6 +124,12 @@ def test_a_machine_may_not_lose_its_normal(tmp_path):
     )
     assert "m could no longer alarm on y: not in the model" in swap(config, tmp_path / "one.onnx")
 
+    baseline = '{ assets = ["y"], from = 2020-01-01T00:00:00Z, until = 2020-01-02T00:00:00Z }'
+    config.write_text(f"{config.read_text()}\nmonitors.m.parameters.baselines = [{baseline}]")
+    (tmp_path / "short.onnx").write_bytes(train(RECIPE | {"window": 12}, history={"x": machine(400)}).data)
+    assert "m would forget the baseline of y" in swap(config, tmp_path / "short.onnx")
+    assert swap(config, tmp_path / "one.onnx") == 0
+
 
 def test_of_several_files_the_user_says_which(config, tmp_path):
     new, other = tmp_path / "new.onnx", summing_model(tmp_path / "other.onnx", ["b"])
