@@ -68,6 +68,12 @@ async def test_an_alert_keeps_its_ticks_from_before_and_after(tmp_path, cut):
     np.testing.assert_equal(line_of(trend, "b")[0][179:183], [4, 18, 18, 16])  # only `a` was stale
 
 
+async def test_the_log_tells_when_an_alert_begins_and_ends(tmp_path, caplog):
+    caplog.set_level("INFO", "plantwatch")
+    await Rig(tmp_path, batch_of(2)).play("1111", "1991").events()
+    assert caplog.messages == ["alert began on a1, m: now above 5 (b, a)", "alert ended on a1, m: now above 5"]
+
+
 async def test_flapping_makes_few_messages_and_the_last_is_its_end(tmp_path):
     rig = Rig(tmp_path, batch_of(1)).play("19" * 100 + "1" * 31)
     told = [(each.end is None, each.count) for each in rig.told if each.kind == "alert"]

@@ -1,5 +1,6 @@
 """Follow the daemon's results, links and models, and keep what happened."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from plantwatch.state.past.news import News
 from plantwatch.state.past.trends import Trends
 from plantwatch.values.clock import Clock
 from plantwatch.values.times import DAY, HOUR, NEVER, SECOND
+
+log = logging.getLogger(__name__)
 
 SAVE_EVERY = 30 * SECOND  # of the host's time, as is the next
 LINGER = 30 * SECOND  # for which an alert that has ended is still shown to Prometheus
@@ -128,6 +131,9 @@ class Past:
         self._store.save(news, excerpts)
         if news:
             self._announce(news)
+        for event in news:
+            if event.kind == "alert":
+                log.info("alert %s", _in_words(event))
 
     def _forget_ended_alerts(self) -> None:
         elapsed = self._clock.elapsed()
@@ -154,3 +160,11 @@ class Past:
         for each in followed:
             if cutter := owners.get(Identity(str(each.event.asset), str(each.event.monitor))):
                 cutter.follow(each.event, each.taken)
+
+
+def _in_words(alert: Event) -> str:
+    text = f"on {alert.asset}, {alert.monitor}: {alert.cause}"
+    if alert.end is not None:
+        return f"ended {text}"
+    signals = f" ({', '.join(alert.signals)})" if alert.signals else ""
+    return f"began {text}{signals}"
