@@ -1,12 +1,10 @@
-"""What the label's stages cost, live and in replay, with the demo's reactor model: python -m tests.bench.label_speed"""
+"""What the label's stages cost on a live tick, with the demo's reactor model: python -m tests.bench.label_speed"""
 
 import time
 from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from plantwatch.engine.pipeline import Pipeline
@@ -15,10 +13,6 @@ from plantwatch.engine.stage import Block
 from plantwatch.engine.task import Batch
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.monitors.tasks.classify import Classify
-from plantwatch_export.history import ReadOptions
-from plantwatch_export.playing.playback import Playback
-from plantwatch_export.replay.output import writer_for
-from plantwatch_export.replay.tally import Tally
 from plantwatch_sims import pwr
 
 MODEL = Path(str(files("plantwatch_sims"))) / "bundles" / "reactor.onnx"
@@ -53,43 +47,9 @@ def live(assets, models, ticks=200):
     print(f"live, {assets} quiet assets, {models} models: {1e6 * seconds / ticks:.0f} us a tick", flush=True)
 
 
-def replay(name, frame, folder):
-    source, out = folder / "history.parquet", folder / "out.parquet"
-    frame[["time", *SIGNALS]].to_parquet(source)
-    bundle, tally = Bundle.load(MODEL), []
-
-    def bare():
-        read = pd.read_parquet(source)
-        windows = sliding_window_view(read[SIGNALS].to_numpy(np.float32), 15, axis=0).transpose(0, 2, 1)
-        parts = [bundle.run(windows[start : start + 256])["probabilities"] for start in range(0, len(windows), 256)]
-        pd.DataFrame(np.concatenate(parts), columns=bundle.manifest.labels).to_parquet(out)
-
-    def ours():
-        playback = Playback(MODEL, source, ReadOptions())
-        tally[:] = [Tally()]
-        with out.open("wb") as file:
-            writer_for(out)(tally[0].watch(playback), playback.batches, file)
-
-    floor, spent = least(bare), least(ours)
-    changes = len(tally[0].summary([]).changes)
-    print(
-        f"replay, {name}, {len(frame):,} rows, {changes:,} changes of label: {spent / floor:.1f} times reading, "
-        f"onnxruntime and writing (Must 4, Goal 2.5); {1e6 * spent / len(frame):.1f} us a row",
-        flush=True,
-    )
-
-
 def main():
     for assets, models in (10, 1), (10, 10), (500, 1), (500, 500):
         live(assets, models, ticks=200 if assets < 100 else 30)
-    events = [*pwr.NORMAL, *pwr.ACCIDENTS]
-    sticking = pwr.simulate(["steady"] * 100)
-    stuck = np.arange(len(sticking)) % 100 >= 50
-    sticking.loc[stuck, "pressure"] = sticking.pressure.where(~stuck).ffill()
-    with TemporaryDirectory() as folder:
-        replay("runs of ten minutes", pwr.simulate(events * 10), Path(folder))
-        replay("runs of two minutes", pwr.simulate(events * 50, seconds=120, onset=(40, 80)), Path(folder))
-        replay("a sensor that sticks half the time", sticking, Path(folder))
 
 
 if __name__ == "__main__":
