@@ -1,6 +1,6 @@
 """A config with its history, for each task and calculator."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -123,6 +123,23 @@ def forecast(folder):
     return _of(pwr, pwr.simulate(EVENTS), BUNDLES / "reactor-forecast.onnx")
 
 
+def _boiler_ridge(folder, recipe):
+    """The cheapest of trained models, beside which the task's own cost shows."""
+    from plantwatch_export import train
+
+    inputs = [name for name in boiler.UNITS if name != "carbon"]
+    recipe = recipe | {"period": "1min", "window": 30, "inputs": inputs, "network": "ridge"}
+    run = boiler.simulate(30, 2)
+    lab = boiler.lab_results(run, 2) if "target" in recipe else None
+    (folder / "ridge.onnx").write_bytes(train(recipe, history=run[["time", *inputs]], lab=lab).data)
+    return folder / "ridge.onnx"
+
+
+def linear_forecast(folder):
+    model = _boiler_ridge(folder, {"task": "forecast", "outputs": ["nox"], "horizon": 10})
+    return _of(boiler, boiler.simulate(60, 1), model)
+
+
 def regimes(folder):
     return _of(pump, pump.simulate(20_000, seed=1), BUNDLES / "pump.onnx")
 
@@ -138,6 +155,10 @@ def health(folder):
 def soft_sensor(folder, days=60):
     frame = boiler.simulate(days, 1)
     return _of(boiler, frame, BUNDLES / "fly-ash.onnx", lab=boiler.lab_results(frame, 1))
+
+
+def linear_soft_sensor(folder):
+    return replace(soft_sensor(folder), monitor=_boiler_ridge(folder, {"task": "soft_sensor", "target": "carbon"}))
 
 
 def linear(folder, rows=200_000, columns=20):
@@ -182,6 +203,6 @@ def calendar(folder):
 
 PLANTS = (
     *(labels, labels_that_change, labels_with_a_sticking_sensor, runs_of_60_rows, runs_of_300_rows, five_labels),
-    *(forecast, regimes, health, soft_sensor, linear, linear_fleet),
+    *(forecast, linear_forecast, regimes, health, soft_sensor, linear_soft_sensor, linear, linear_fleet),
     *(heat_exchanger, heat_exchanger_fleet, cooling_water, carbon_loss, calendar),
 )
