@@ -88,3 +88,10 @@ def test_the_shortcut_changes_nothing(form, tmp_path, monkeypatch):
     assert len(in_full) < 1_300
     monkeypatch.setattr(Reader, "shortcut", lambda *_: None)
     np.testing.assert_equal(quick, hear(tmp_path, fields, payloads))
+
+
+@pytest.mark.parametrize("envelope", [{}, {"ts": MS + 60_000}])
+def test_a_value_that_is_sent_again_keeps_its_own_old_time(envelope, tmp_path):
+    payload = json.dumps(envelope | {"flow": 1.5, "flow_ts": MS}).encode()
+    _, values, _, times, _, _ = hear(tmp_path, ["flow"], [payload] * 3)
+    assert times[values == 1.5].tolist() == [MS * 10**6] * 3

@@ -88,6 +88,8 @@ def _outline(fields: Fields, holder: dict[str, Any], paths: _Paths, prefix: str)
         raise _Irregular
     if len(times) != len(layout.times) or len(times) > 1 or layout.headers:
         raise _Irregular
+    if any(judge is None for _, judge, _ in layout.beside):
+        raise _Irregular  # a field has its own time, such as `flow_ts`, and a shortcut gives one time to all
     fixed = qualities | {key for key, _, _ in layout.beside} | {layout.unit and layout.unit[0]}
     inner = dict(layout.inner)
     if len({*fixed, *times, *layout.keys, *inner}) < len(fixed) + len(times) + len(layout.keys) + len(inner):
