@@ -72,7 +72,9 @@ def _lines_by_panel(trend: Trend) -> dict[tuple[str, str], dict[str, int]]:
         if name in companions or (name in inputs and f"{name}_expected" in outputs):
             continue
         lines = {line: outputs[f"{name}_{line}"] for line in LINES if f"{name}_{line}" in outputs}
-        panels["output", name] = {"value": place} | lines | ({"measured": inputs.pop(name)} if name in inputs else {})
+        if name in inputs:
+            lines["measured"] = inputs.pop(name)
+        panels["output", name] = {"value": place} | lines
     for name, place in inputs.items():
         expected = outputs.get(f"{name}_expected")
         panels["input", name] = {"value": place} | ({} if expected is None else {"expected": expected})

@@ -220,7 +220,7 @@ def _health(overview: Overview) -> Iterator[Metric]:
         _family(
             "plantwatch_model_info",
             "The models and calculators that run",
-            [({"monitor": a, "kind": b, "model": c}, 1) for a, b, c in models],
+            [({"monitor": monitor, "kind": kind, "model": model}, 1) for monitor, kind, model in models],
         ),
         _family(
             "plantwatch_link_up",

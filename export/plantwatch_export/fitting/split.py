@@ -111,7 +111,10 @@ def window_ends(data: Dataset, within: Mask, possible: Mask, horizon: int, gap: 
     first = min(horizon, 1)
     begins = np.diff(data.run, prepend=-1) != 0
     entered = within & ~np.roll(within, 1) & ~begins
-    inside = within & ~(any_within(np.pad(entered, (gap, 0)), 1 - gap, 0)[gap:] if gap else np.False_)
+    inside = within
+    if gap:
+        just_entered = any_within(np.pad(entered, (gap, 0)), 1 - gap, 0)[gap:]
+        inside = within & ~just_entered
     crosses = any_within(begins, 1, horizon) if horizon else np.False_
     return np.flatnonzero(possible & ~any_within(~inside, first, horizon) & ~crosses)
 

@@ -85,7 +85,8 @@ def _regressor(graph: Graph, manifest: Manifest, attempt: Try) -> tuple[Trial, M
         return attempt([RESULT]), manifest
 
     sizes = next((shape_of(each)[1:] for each in graph.proto.output if each.name == own), [])
-    if sizes[:-1] == [count] != sizes[1:]:
+    outputs_first = sizes[:-1] == [count] and sizes[1:] != [count]  # where both axes fit, the steps come first
+    if outputs_first:
         graph.reshape(flat, [0, count, -1], output=RESULT)
     else:
         graph.add("Transpose", graph.reshape(flat, [0, -1, count]), output=RESULT, perm=[0, 2, 1])

@@ -53,9 +53,10 @@ class Scores:
             if width == count * (count - 1) // 2 > 1:
                 return self._votes(count)
         if width == 1 and count == 2:  # the score of the second label
-            first = {"probabilities": (-1, 1), "logits": (0, 0), "margins": (-1, 0)}[kind]
-            scaled = graph.add("Mul", scores, graph.constant([first[0], 1]))
-            return graph.add("Add", scaled, graph.constant([first[1], 0]))
+            # The first label's is then 1 - p, a logit of 0, or the opposite margin.
+            factor, offset = {"probabilities": (-1, 1), "logits": (0, 0), "margins": (-1, 0)}[kind]
+            scaled = graph.add("Mul", scores, graph.constant([factor, 1]))
+            return graph.add("Add", scaled, graph.constant([offset, 0]))
         if width != count:
             raise UserError(f"gives {width} scores for {count} labels; give --labels with one for each class")
         return scores

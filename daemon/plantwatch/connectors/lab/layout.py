@@ -37,11 +37,16 @@ class Layout:
         self.columns: dict[tuple[str, str], dict[int, Binding]] = {}  # by the row's asset and signal
         lone = len({each.name for each in wanted}) == 1
         for each in wanted:
-            found = value if self.signal else _find(header, [heading_of(each)]) or (value if lone else [])
-            if found:
-                owner = key(each.asset) if self.asset else "", key(heading_of(each)) if self.signal else ""
-                if (other := self.columns.setdefault(owner, {}).setdefault(found[0], each)).asset != each.asset:
-                    raise UserError(f'does not say which results are for {other.asset} or {each.asset}; add "asset"')
+            found = value if self.signal else _find(header, [heading_of(each)])
+            if not found and lone:  # the only signal may have a column that is just called "value"
+                found = value
+            if not found:
+                continue
+            row_asset = key(each.asset) if self.asset else ""
+            row_signal = key(heading_of(each)) if self.signal else ""
+            other = self.columns.setdefault((row_asset, row_signal), {}).setdefault(found[0], each)
+            if other.asset != each.asset:
+                raise UserError(f'does not say which results are for {other.asset} or {each.asset}; add "asset"')
         if not self.columns:
             raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
         self.values = sorted({index for columns in self.columns.values() for index in columns})

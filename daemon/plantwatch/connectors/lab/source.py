@@ -152,10 +152,11 @@ class LabSource(Handler):
             while True:
                 self._wake.clear()
                 problems = await self._turn()
-                for text in {*problems, *(notice for file in self._files for notice in file.notices)} - self._said:
+                to_say = {*problems, *(notice for file in self._files for notice in file.notices)}
+                for text in to_say - self._said:
                     log.warning("%s: %s", self._inbox.name, text)
                     self._inbox.count("malformed")
-                self._said = {*problems, *(notice for file in self._files for notice in file.notices)}
+                self._said = to_say
                 if problems and (self._inbox.up or not self._connection):
                     self._inbox.up = False
                     self._inbox.detail = problems[0]
@@ -176,11 +177,15 @@ class LabSource(Handler):
             raise Malformed(error) from None
         now = self._now()
         again = message.retain or message.dup
-        for each in (each for record in found for each in read_record(record, bindings, self._spelling, now)):
-            if isinstance(each, UserError):
-                self._inbox.count("malformed", f"{message.topic[:200]!r}: {each}")
-            else:
-                self._unstored.append((each[0], "if_new" if again and each[1] == "always" else each[1]))
+        for record in found:
+            for each in read_record(record, bindings, self._spelling, now):
+                if isinstance(each, UserError):
+                    self._inbox.count("malformed", f"{message.topic[:200]!r}: {each}")
+                    continue
+                result, rule = each
+                if again and rule == "always":  # a message that comes again must not undo a later correction
+                    rule = "if_new"
+                self._unstored.append((result, rule))
         self._unacknowledged.append(message)
         self._wake.set()
 

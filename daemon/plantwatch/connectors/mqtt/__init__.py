@@ -1,1 +1,1 @@
-"""The parts that the MQTT and Sparkplug sources and sinks share."""
+"""The MQTT source and sink, and the link to a broker that Sparkplug and the lab source use too."""

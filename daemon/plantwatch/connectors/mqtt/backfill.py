@@ -63,7 +63,11 @@ class Backfill:
         kept: list[Message] = []
         for start in range(0, len(batch.messages), size):
             messages = batch.messages[start : start + size]
-            if not self.allowed.is_set() or (refused := await connection.offer(sent := wrap(messages))) is None:
+            if not self.allowed.is_set():
+                return await asyncio.sleep(0.1)
+            sent = wrap(messages)
+            refused = await connection.offer(sent)
+            if refused is None:  # the link has failed
                 return await asyncio.sleep(0.1)
             if refused:  # only QoS 1 is ever refused, and such messages are wrapped one for one
                 kept += [message for message, each in zip(messages, sent, strict=True) if each in refused]

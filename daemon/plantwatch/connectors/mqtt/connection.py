@@ -209,8 +209,12 @@ class Connection:
         if self._problem or not client.socket():
             raise ConnectionError(self._problem or LOST)
         self._turned.set()
-        can_wait = heard and not busy and not self._subscriptions
-        self._pause = 0 if more else pause(self._link.beat, self._qos) if can_wait else None
+        if more:
+            self._pause = 0
+        elif heard and not busy and not self._subscriptions:
+            self._pause = pause(self._link.beat, self._qos)
+        else:
+            self._pause = None
 
     def _read(self, client: paho.Client, stream: Stream) -> bool:
         """True if there is more to read."""

@@ -79,7 +79,8 @@ class Dialer:
 
     def answered(self, code: ReasonCode) -> str | None:
         """What is wrong, if the connection cannot go on."""
-        self._hang_ups, self._falls_back = 0, str(code) == NO_VERSION and not self._falls_back
+        self._hang_ups = 0
+        self._falls_back = str(code) == NO_VERSION and not self._falls_back
         if self._falls_back and self._settings.version == "auto":
             return "the broker speaks no MQTT 5, so we try 3.1.1"
         if str(code) in (NO_RETAIN, NO_QOS):

@@ -78,10 +78,14 @@ class SendQueue:
 
     def write(self, client: paho.Client, deadline: float) -> bool:
         """Publish until the socket or the window is full. True if it was the deadline that stopped it."""
-        client.on_publish, late = None, False  # while it is set, paho builds its arguments for QoS 0 messages too
+        client.on_publish = None  # while it is set, paho builds its arguments for QoS 0 messages too
+        late = False
         while not (client.loop_write() or client.want_write()):
             count = min(len(self._waiting), self._window - len(self._unacked), HANDFUL)
-            if not count or (late := monotonic() > deadline) or not (count := self._allow(count)):
+            if not count:
+                break
+            late = monotonic() > deadline
+            if late or not (count := self._allow(count)):
                 break
             self._publish(client, count)
         if self._unacked:
@@ -107,7 +111,8 @@ class SendQueue:
         waiting = self._waiting
         max_packet = self._max_packet
         written = []
-        for place in range(first := self.accepted - len(waiting), first + count):
+        first = self.accepted - len(waiting)
+        for place in range(first, first + count):
             topic, payload, qos, retain = message = waiting.popleft()
             self._bytes -= len(payload)
             if max_packet and len(topic.encode()) + len(payload) + 10 > max_packet:

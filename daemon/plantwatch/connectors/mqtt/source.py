@@ -174,7 +174,8 @@ class MqttSource(Handler):
             try:
                 reader.read(document, topic, add)
             except Malformed as error:
-                self._on_unreadable(reader, problem := error)
+                self._on_unreadable(reader, error)
+                problem = error
         if problem:
             raise problem
         route.until_next_try -= 1

@@ -1,4 +1,4 @@
-"""What the OPC UA source, sink and commands share."""
+"""The OPC UA source and sink, and what the commands need of a server."""
 
 import logging
 

@@ -65,7 +65,7 @@ class _Client(Client):
             return first
         for policy in [first, *(each for each in self._policy_ids if each.TokenType == token_type)]:
             uri = policy.SecurityPolicyUri or channel.URI  # one without a policy of its own takes the channel's
-            if str(uri).rpartition("#")[2].replace("_", "") in get_args(Policy):
+            if endpoints.policy_name(uri) in get_args(Policy):
                 return replace(policy, SecurityPolicyUri=uri)
         if self._password and not self.allow_plain_password:
             raise UserError(
@@ -156,9 +156,12 @@ def explain(error: BaseException, login: Login) -> str:
         return f"{login.url}: {type(error).__name__}: {error}"
     name = ua.StatusCode(error.code).name
     if isinstance(error, LOGIN_REFUSALS):
-        who = (
-            "the user certificate" if login.user else f'user "{login.username}"' if login.username else "anonymous use"
-        )
+        if login.user:
+            who = "the user certificate"
+        elif login.username:
+            who = f'user "{login.username}"'
+        else:
+            who = "anonymous use"
         return f"{login.url} refused {who} ({name}); check the login and its rights on the server"
     if login.security != "none" and name.startswith(("BadCertificate", "BadSecurityChecks")):
         return _certificate_refused(login, name)

@@ -55,7 +55,10 @@ def choose(
     """The one with the best policy, and of those the one at the path of `url`."""
     wanted_path = _path(url).removesuffix(DISCOVERY)
     by_offer = {offer(each): each for each in sorted(offered, key=lambda e: _path(str(e.EndpointUrl)) == wanted_path)}
-    for name in ("None",) if security == "none" else (policy,) if policy else POLICIES:
+    acceptable: Sequence[str] = [policy] if policy else POLICIES
+    if security == "none":
+        acceptable = ["None"]
+    for name in acceptable:
         if endpoint := by_offer.get((security, name)):
             return endpoint
     wanted = "" if security == "none" else f" with {policy or 'a current policy'}"
@@ -73,7 +76,12 @@ def session_url(url: str, endpoint: ua.EndpointDescription) -> str:
 def offer(endpoint: ua.EndpointDescription) -> tuple[str, str]:
     """An endpoint's `security` and `policy`, as the config spells them."""
     security = next((name for name, mode in MODES.items() if mode == endpoint.SecurityMode), "invalid")
-    return security, str(endpoint.SecurityPolicyUri).rpartition("#")[2].replace("_", "")
+    return security, policy_name(endpoint.SecurityPolicyUri)
+
+
+def policy_name(uri: str | None) -> str:
+    """As the config spells it."""
+    return str(uri).rpartition("#")[2].replace("_", "")
 
 
 def describe_offers(offered: Sequence[ua.EndpointDescription]) -> str:

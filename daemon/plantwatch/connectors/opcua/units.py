@@ -90,4 +90,7 @@ async def _find_properties(session: Session, nodes: Mapping[int, ua.NodeId]) -> 
 
 
 def unit_text(value: Any) -> str | None:
-    return value.DisplayName.Text if isinstance(value, ua.EUInformation) else value if isinstance(value, str) else None
+    if isinstance(value, ua.EUInformation):
+        text: str | None = value.DisplayName.Text
+        return text
+    return value if isinstance(value, str) else None

@@ -16,9 +16,8 @@ class Drivers:
         single = [] if is_label else [field for field in own or naming if field.metric]
         self._fields = single + [field for field in own or naming if not field.metric]
         # An output such as `pressure_time_to_limit` is about the signal that it is named after.
-        self._named_after = tuple(
-            sorted((name for name in inputs if f"{output}_".startswith(f"{name}_")), key=len)[-1:]
-        )
+        prefixes = [name for name in inputs if f"{output}_".startswith(f"{name}_")]
+        self._named_after = (max(prefixes, key=len),) if prefixes else ()
 
     def at(self, results: Results, tick: int, asset: int) -> tuple[str, ...]:
         """Strongest first. The result must not be bad."""

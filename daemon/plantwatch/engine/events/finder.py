@@ -47,5 +47,7 @@ class Finder:
         if batch not in self._followers:
             followers: list[Follower] = [SpellFollower(batch, self._book)]
             followers += [LabelFollower(batch, self._book, field) for field in label_fields(batch)]
-            self._followers[batch] = followers + [AlertFollower(batch, self._book)] * bool(batch.alerts)
+            if batch.alerts:
+                followers.append(AlertFollower(batch, self._book))
+            self._followers[batch] = followers
         return self._followers[batch]

@@ -73,8 +73,9 @@ class Decoder:
         if high >= width:
             return math.nan
         size = high - low + 1
-        field = whole >> low & (1 << size) - 1
-        return float(field - (1 << size) if self._signal.signed and field >> size - 1 else field)
+        field = (whole >> low) & ((1 << size) - 1)
+        is_negative = self._signal.signed and field >> (size - 1)
+        return float(field - (1 << size) if is_negative else field)
 
     def _refuse_hex(self, text: str) -> None:
         if may_be_hex(text):
