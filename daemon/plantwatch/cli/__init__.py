@@ -46,7 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
         elif name in COMMANDS:
             if name != "train":  # elsewhere the products are small, and idle threads that spin would double the CPU
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            gc.set_threshold(20_000)  # at the usual 700, collecting takes half the time of many runs or assets
+            # At the usual 700, collecting takes half the time of many runs or assets. And `check` needs all that it
+            # builds until its end, so looking at older objects again would find nothing.
+            gc.set_threshold(20_000, 1_000 if name == "check" else 10)
             load_command(name)(rest, prog_name=f"plantwatch {name}", help_option_names=["-h", "--help"])
         else:
             raise UserError(f'unknown command "{name}"; {suggest(name, COMMANDS)}')
