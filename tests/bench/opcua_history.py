@@ -4,6 +4,7 @@ The server is asyncua's, in a process of its own. It works out each stored value
 """
 
 import asyncio
+import gc
 import io
 import json
 import logging
@@ -46,6 +47,7 @@ class Site(HistoryDict):
         self.names = [f"{asset}.{name}" for asset in self.assets for name in self.signals]
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self.step = _FORK.Value("q", 0)  # how far the plant's clock is ahead of this machine's
+        self.stalls = _FORK.Value("q", 0)  # of over a period; a value that it never sends makes results "wrong"
 
     def now(self):
         return time.time_ns() + self.step.value
@@ -99,7 +101,11 @@ class Site(HistoryDict):
                 node = await folder.add_variable(plant.node(f"{asset}.{name}"), name, 0.0)
                 await node.set_attr_bit(ua.AttributeIds.AccessLevel, ua.AccessLevel.HistoryRead)
         numbers, written = np.arange(len(self.names)), np.nan
+        gc.freeze()  # or each full collection walks all nodes, and stops the server for up to a second
+        looked = time.monotonic()
         while True:
+            self.stalls.value += ready.is_set() and time.monotonic() - looked > self.period / SECOND
+            looked = time.monotonic()
             row = (self.now() - DELAY) // self.period
             values = self.values(numbers, row)
             for number in np.flatnonzero(values != written).tolist():
@@ -139,7 +145,8 @@ def until_good(site, heard, monitor, window, since):
     last = max(first_good.values())
     missing = sum((max(each) - min(each)) // site.period + 1 - len(each) for each in ticks.values())
     count = len([each for each in ticks[site.assets[0]] if each <= last])
-    return f"good at tick {count}, {(last - since) / SECOND:.1f} s after; {wrong} wrong, {missing} results missing"
+    faults = f"{wrong} wrong, {missing} results missing, {site.stalls.value} stalls of the server"
+    return f"good at tick {count}, {(last - since) / SECOND:.1f} s after; {faults}"
 
 
 def window(folder):
