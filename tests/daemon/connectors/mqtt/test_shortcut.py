@@ -11,6 +11,7 @@ from paho.mqtt.client import MQTTMessage
 
 from plantwatch.connectors.mqtt import source
 from plantwatch.connectors.mqtt.handler import Malformed
+from plantwatch.connectors.mqtt.payloads.gateways import GATEWAYS, TIMES
 from plantwatch.connectors.mqtt.payloads.reader import Reader
 from plantwatch.engine.log import take
 from tests.daemon.connectors.mqtt.rigs import Heard
@@ -19,7 +20,10 @@ MS = 1_798_884_000_000
 FORMS = {  # a good message, and the fields that are read
     "flat": ({"a": 1.5, "b": 2, "note": "x"}, ["b", "a"]),
     "timed": ({"time": "2027-01-02T10:00:00Z", "a": 1.5, "quality": 192, "valid": True}, ["a"]),
-    "nested": ({"ts": MS, "d": {"a": 1.5, "b": 2.5, "status": "good"}, "c": 3, "errors": {}}, ["d.a", "c", "d.b"]),
+    "nested": (
+        {"ts": MS, "inner": {"a": 1.5, "b": 2.5, "status": "good"}, "c": 3, "errors": {}},
+        ["inner.a", "c", "inner.b"],
+    ),
     "beside": ({"timestamp": MS, "a": 1.5, "a_quality": "good", "b": 2}, ["a", "b"]),
     "unit": ({"value": 1.5, "unit": "bar", "ts": MS}, ["value"]),
 }
@@ -43,12 +47,23 @@ ODD = [
     {"a": 3},
 ]
 NEW_KEYS = ["error", "quality", "time", "a_quality", "stale", "other"]
+KNOWN_KEYS = [(key, role) for rows in GATEWAYS.values() for role, keys in rows.items() for key in keys.split()]
+
+
+def random_form(draw):
+    """With some keys of any gateway, which speak of the whole message, of its inner object or of one field."""
+    message = {"a": 1.5, "inner": {"b": 2.5}}
+    for key, role in draw.sample(KNOWN_KEYS, draw.randint(1, 3)):
+        holder, field = draw.choice([(message, "a"), (message["inner"], "b")])
+        usual = [MS, "2027-01-02T10:00:00Z"] if role in TIMES else [True, False, 0, 192, "good", "bar", {"ts": MS}]
+        holder[draw.choice([key, f"{field}_{key}"])] = draw.choice(usual)
+    return message, ["a", "inner.b"]
 
 
 def changed(good, draw):
     """Most often just in its numbers."""
     message = deepcopy(good)
-    holder = draw.choice([message, message.get("d", message)])
+    holder = draw.choice([message, message.get("inner", message)])
     for key, value in holder.items():
         holder[key] = draw.uniform(-9, 9) if type(value) is float else value
     key, what = draw.choice(list(holder)), draw.random()
@@ -88,6 +103,17 @@ def test_the_shortcut_changes_nothing(form, tmp_path, monkeypatch):
     assert len(in_full) < 1_300
     monkeypatch.setattr(Reader, "shortcut", lambda *_: None)
     np.testing.assert_equal(quick, hear(tmp_path, fields, payloads))
+
+
+def test_it_changes_nothing_whatever_keys_a_gateway_adds(tmp_path, monkeypatch):
+    draw = random.Random(0)
+    forms = [random_form(draw) for _ in range(300)]
+    cases = [(fields, [changed(good, draw) for _ in range(12)]) for good, fields in forms]
+    monkeypatch.setattr(source, "TRY_EVERY", 0)
+    quick = [hear(tmp_path, *case) for case in cases]
+    monkeypatch.setattr(Reader, "shortcut", lambda *_: None)
+    for case, heard in zip(cases, quick, strict=True):
+        np.testing.assert_equal(heard, hear(tmp_path, *case), str(case))
 
 
 @pytest.mark.parametrize("envelope", [{}, {"ts": MS + 60_000}])
