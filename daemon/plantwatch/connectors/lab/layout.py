@@ -34,7 +34,7 @@ class Layout:
         if not live and len(named) == 1 and len({each.asset for each in wanted}) == 1:
             self.asset = []  # one machine's file for one machine, whatever each calls it
 
-        self.columns: dict[tuple[str, str], dict[int, Binding]] = {}  # by the row's asset and signal
+        self.columns: dict[tuple[str, str], dict[int, list[Binding]]] = {}  # by the row's asset and signal
         lone = len({each.name for each in wanted}) == 1
         for each in wanted:
             found = value if self.signal else _find(header, [heading_of(each)])
@@ -44,9 +44,10 @@ class Layout:
                 continue
             row_asset = key(each.asset) if self.asset else ""
             row_signal = key(heading_of(each)) if self.signal else ""
-            other = self.columns.setdefault((row_asset, row_signal), {}).setdefault(found[0], each)
-            if other.asset != each.asset:
-                raise UserError(f'does not say which results are for {other.asset} or {each.asset}; add "asset"')
+            readers = self.columns.setdefault((row_asset, row_signal), {}).setdefault(found[0], [])
+            readers.append(each)
+            if readers[0].asset != each.asset:
+                raise UserError(f'does not say which results are for {readers[0].asset} or {each.asset}; add "asset"')
         if not self.columns:
             raise UserError(f"has no column for {listed(wanted)}; {suggest(heading_of(wanted[0]), header)}")
         self.values = sorted({index for columns in self.columns.values() for index in columns})
@@ -68,9 +69,10 @@ class Layout:
     def cells(self, row: list[str]) -> Iterator[tuple[Binding, str, str | None]]:
         """A row's values as (whose, text, unit). A blank is given only where the row holds nothing but its times."""
         columns = self.columns.get((key(joined(row, self.asset)), key(joined(row, self.signal))), {})
-        for index, binding in columns.items():
+        for index, readers in columns.items():
             if row[index].strip() or self._is_bare(row):
-                yield binding, row[index].strip(), joined(row, self.unit) or self._units[index]
+                for binding in readers:
+                    yield binding, row[index].strip(), joined(row, self.unit) or self._units[index]
 
     def _is_bare(self, row: list[str]) -> bool:
         return not any(cell.strip() for index, cell in enumerate(row) if index not in self._roles)

@@ -116,6 +116,12 @@ def test_what_cannot_be_told_is_refused(read, text, options, message):
         read(text, **options)
 
 
+def test_two_signals_may_read_one_column(read):
+    in_ppm = Binding("unit1", "unburnt", Signal(unit="ppm", column="carbon"))
+    file = read("sample_time,carbon (%)\n2026-03-02T07:00Z,1.25\n", wanted=[CARBON, in_ppm])
+    assert {each.signal: each.value for each in file.results} == pytest.approx({"carbon": 1.25, "unburnt": 12_500})
+
+
 def test_times_without_a_zone_are_utc_with_a_notice(read):
     file = read("sample_time,carbon\n02/03/2026 07:00,1.25\n", day_first=True)
     assert values(file) == RIGHT[:1]
