@@ -130,7 +130,7 @@ groups:
     annotations:
       summary: plantwatch at {{ $labels.instance }} keeps skipping ticks; give it more CPU, or shard it
   - alert: DataDropped
-    expr: sum by (instance) (increase(plantwatch_link_events_total{event="dropped"}[10m])) > 0
+    expr: sum by (instance) (increase(plantwatch_link_events_total{event=~"dropped|gaps"}[10m])) > 0
     for: 0s
     labels:
       severity: warning
@@ -139,4 +139,4 @@ groups:
   - record: plantwatch:rules
     expr: vector(1)
     labels:
-      version: v189d1f5e1376
+      version: v943deab3ad66

@@ -476,7 +476,7 @@ groups:
         to: 0
       model:
         refId: A
-        expr: absent(plantwatch:rules{version="v189d1f5e1376"})
+        expr: absent(plantwatch:rules{version="v943deab3ad66"})
         instant: true
         range: false
     - refId: B
