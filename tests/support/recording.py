@@ -5,7 +5,8 @@ import numpy as np
 from plantwatch.config.daemon import Recording
 from plantwatch.engine.log import Samples
 from plantwatch.state.frames import Step
-from plantwatch.state.journal import Journal
+from plantwatch.state.journal import Journal, journal_files
+from plantwatch_export.playing.recording import play_files
 from tests.support.timeline import ns
 
 DEFAULT = Recording()
@@ -40,3 +41,8 @@ class Recorded:
 
     def __exit__(self, *exception):
         self.journal.close(60)
+
+
+def play_recording(plan, state_dir):
+    """The jobs and results of all of one daemon's samples."""
+    return play_files(plan, journal_files(state_dir))

@@ -14,7 +14,6 @@ from plantwatch.engine.job import Job
 from plantwatch.engine.results import Results
 from plantwatch.runtime.setup import Setup
 from plantwatch.state.granted import read_granted
-from plantwatch.state.journal import journal_files
 from plantwatch.state.past.event_store import Filter
 from plantwatch.state.recover import redo, restore
 from plantwatch.values.errors import UserError, at
@@ -106,11 +105,6 @@ class Recorded:
             ]
             self._plans[key] = replace(self._setup, blocks=blocks).plan(granted)
         return self._plans[key]
-
-
-def play_recording(plan: Plan, state_dir: Path) -> Iterator[tuple[Job, Results]]:
-    """All of one daemon's samples."""
-    return play_files(plan, journal_files(state_dir))
 
 
 def play_files(plan: Plan, paths: Iterable[Path]) -> Iterator[tuple[Job, Results]]:

@@ -19,11 +19,11 @@ from plantwatch.runtime.logs import _Limit
 from plantwatch.runtime.setup import Setup
 from plantwatch.values.times import HOUR, MILLISECOND
 from plantwatch_export.history import read_history
-from plantwatch_export.playing.recording import play_recording
 from tests.support import free_port, need, plantwatch, wait_for
 from tests.support.daemon import Daemon, rigged, step_clock
 from tests.support.models import summing_model
 from tests.support.mosquitto import Mosquitto
+from tests.support.recording import play_recording
 
 PERIOD = 200 * MILLISECOND
 

@@ -17,9 +17,9 @@ from plantwatch.runtime.repair import asking, mender, pieces
 from plantwatch.runtime.workers import Workers
 from plantwatch.state.recover import recover
 from plantwatch.values.times import HOUR, SECOND, Duration
-from plantwatch_export.playing.recording import play_recording
 from tests.support import until
 from tests.support.mending import Mending, Stored, between, plant_samples
+from tests.support.recording import play_recording
 from tests.support.timeline import Sum, Timeline, ns
 
 
@@ -281,9 +281,9 @@ def test_what_a_gateway_sends_late_fills_its_rows(order, lost, messages):
             await daemon.step(tick + 0.5)
             await daemon.mend()
             tick += 1
-        await daemon.play(samples, tick, tick + 1)
+        await daemon.play(samples, tick, tick + 3)  # until the signals no longer count as `late`
         daemon.close()
-        return daemon, tick + 1
+        return daemon, tick + 3
 
     line, samples = chained("poll", "last", 1), plant_samples(4, 60)
     with tempfile.TemporaryDirectory() as name:
