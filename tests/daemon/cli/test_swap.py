@@ -4,13 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from plantwatch.cli import main
 from plantwatch.engine.fields import Input
 from plantwatch.monitors.bundle import Bundle
 from plantwatch.state.bundles import keep_copies
-from plantwatch_export import train
-from tests.support.health import RECIPE, WATCHED, machine
 from tests.support.models import summing_model
+from tests.support.swap import swap
 
 CONFIG = """
 [[assets]]
@@ -29,13 +27,6 @@ def config(tmp_path):
     summing_model(tmp_path / "new.onnx", [Input("a", "bar")], gain=2)
     (path := tmp_path / "plant.toml").write_text(CONFIG)
     return path
-
-
-def swap(*arguments):
-    """The message of a refusal, or 0."""
-    with pytest.raises(SystemExit) as exit:
-        main(["swap", *map(str, arguments)])
-    return exit.value.code
 
 
 def contents(folder):
@@ -113,22 +104,6 @@ def test_there_is_a_way_back_from_a_bundle_that_swap_would_have_refused(config, 
     summing_model(model, [Input("a", "kPa")])
     assert swap(config, "--back") == 0
     assert model.read_bytes() == before["sum.onnx"]
-
-
-def test_a_machine_may_not_lose_its_normal(tmp_path):
-    for name, machines in ("both", "xy"), ("one", "x"):
-        (tmp_path / f"{name}.onnx").write_bytes(train(RECIPE, history=dict.fromkeys(machines, machine(400))).data)
-    signals = "".join(f"signals.{name} = {{}}\n" for name in [*WATCHED, "ambient"])
-    (config := tmp_path / "plant.toml").write_text(
-        f'[[assets]]\nnames = ["x", "y"]\n{signals}monitors.m.model = "both.onnx"'
-    )
-    assert "m could no longer alarm on y: not in the model" in swap(config, tmp_path / "one.onnx")
-
-    baseline = '{ assets = ["y"], from = 2020-01-01T00:00:00Z, until = 2020-01-02T00:00:00Z }'
-    config.write_text(f"{config.read_text()}\nmonitors.m.parameters.baselines = [{baseline}]")
-    (tmp_path / "short.onnx").write_bytes(train(RECIPE | {"window": 12}, history={"x": machine(400)}).data)
-    assert "m would forget the baseline of y" in swap(config, tmp_path / "short.onnx")
-    assert swap(config, tmp_path / "one.onnx") == 0
 
 
 def test_of_several_files_the_user_says_which(config, tmp_path):
