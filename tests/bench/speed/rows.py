@@ -80,7 +80,7 @@ def forecast(rounds):
     windows, names = subjects.first_windows(load), load.manifest.outputs
 
     def unwrapped():
-        for middle, margin in subjects.run_bare(load.model, windows, subjects.best_batch(load.model)):
+        for middle, margin, _bounds in subjects.run_bare(load.model, windows, subjects.best_batch(load.model)):
             for curves in shorten(np.stack([middle, middle - margin, middle + margin], 1)).tolist():
                 ends = zip(("", "_low", "_high"), curves, strict=True)
                 msgspec.json.encode(
