@@ -32,6 +32,7 @@ class Link:
         self.detail = CONNECTING
         self.counts: Counter[str] = Counter()  # events by kind, such as "malformed" or "dropped"
         self.backlog = 0  # results waiting to be sent
+        self.lag = 0.0  # seconds by which our reading is behind the other end, beyond the usual
         self.beat = BEAT  # seconds; what waits is read just before each multiple of it, since a wake-up is dear
 
     def set_up(self) -> None:
@@ -44,7 +45,7 @@ class Link:
         """`detail` gives the cause and the next step, and holds no secret."""
         if detail != self.detail:
             log.warning("%s: %s", self.name, detail)
-        self.up, self.detail = False, detail
+        self.up, self.detail, self.lag = False, detail, 0.0
 
     def count(self, kind: str, detail: str = "", n: int = 1) -> None:
         """Count trouble. It is logged the first time, and again only as the count passes 1,000, a million, ..."""

@@ -38,6 +38,7 @@ _TROUBLES = {
     "backdated": "a sample of {} is older than the one before it, and is set aside",
     "dropped": "too many late samples wait, so one of {} will fill no row",
 }
+_BEHIND = "; we are behind the broker, so the network is slow or this daemon is overloaded"
 
 
 @dataclass(eq=False)
@@ -248,7 +249,8 @@ class Links:
             index = np.searchsorted(own, channels).clip(max=len(own) - 1)
             if len(index := index[own[index] == channels]):
                 binding = source.definition[1][index[0]]
-                source.link.count(kind, _TROUBLES[kind].format(f"{binding.asset}.{binding.name}"), len(index))
+                trouble = _TROUBLES[kind].format(f"{binding.asset}.{binding.name}")
+                source.link.count(kind, trouble + (_BEHIND if source.link.lag else ""), len(index))
                 source.timing.note_trouble(index)
 
     def advise(self, lateness: Mapping[str, int]) -> None:

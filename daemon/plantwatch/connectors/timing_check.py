@@ -25,7 +25,7 @@ class TimingCheck:
 
     def __init__(self, name: str, inbox: Inbox, bindings: Sequence[Binding], context: Context) -> None:
         self._name, self._inbox, self._bindings = name, inbox, bindings
-        self._whole = context.shard is None
+        self._whole, self._probe = context.shard is None, context.probe
         self._delays: Delays | None = None
         self._troubles = np.zeros(0, np.int64)  # these two: [signals], while any is watched
         self._watched = np.zeros(0, bool)
@@ -33,11 +33,13 @@ class TimingCheck:
             self.note_trouble(np.arange(inbox.size))
 
     def observe(self, samples: Samples) -> None:
-        if self._delays:
+        if self._delays and not self._behind:
             self._delays.observe(samples, self._watched)
 
     def note_trouble(self, signals: Indexes) -> None:
         """A sample of each was late, ahead or backdated."""
+        if self._behind:
+            return
         if not self._delays:
             self._delays = Delays(self._inbox.size)
             self._troubles = np.zeros(self._inbox.size, np.int64)
@@ -79,6 +81,11 @@ class TimingCheck:
         if len(news) > MOST_LOGGED:
             more = len(news) - MOST_LOGGED
             log.warning('source %s: "plantwatch check --connect" has advice for %d more', self._name, more)
+
+    @property
+    def _behind(self) -> bool:
+        """Delays of our own making would pass for a clock that is out. A probe is there to show all delays."""
+        return self._inbox.lag > 0 and not self._probe
 
     @cached_property
     def _adviser(self) -> Adviser:

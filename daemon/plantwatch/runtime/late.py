@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from plantwatch.connectors.source import MAX_WAITING
-from plantwatch.engine.arrays import Flags, Times
+from plantwatch.engine.arrays import Flags
 from plantwatch.engine.core import Engine
 from plantwatch.engine.intake import LONG_AGO, MAX_AHEAD, Report
 from plantwatch.engine.log import FIRST, Samples, join, take
@@ -117,10 +117,11 @@ class LateSamples:
             self._count -= len(self._parts.popleft().channel)
 
     def _backdated(self, samples: Samples) -> Flags:
-        order = np.argsort(samples.channel, kind="stable")
         counts = (samples.time <= samples.arrival + MAX_AHEAD) & (samples.status & ~np.uint8(FIRST) <= Status.BAD)
-        time: Times = np.where(counts, samples.time, LONG_AGO)[order]
-        backdated = np.empty(len(order), bool)
+        rows = np.flatnonzero(counts)
+        order = rows[np.argsort(samples.channel[rows], kind="stable")]
+        time = samples.time[order]
+        backdated = np.zeros(len(counts), bool)
         backdated[order] = time < Runs(samples.channel[order]).running_max(time, self._engine.newest.copy())
         return backdated
 

@@ -61,7 +61,7 @@ def quiet(_):
 class Run:
     """The service's own inbox, engine and advice over a minute. Nothing connects: the test fills the inbox."""
 
-    def __init__(self, folder, devices, pasted="", measured_offset=None):
+    def __init__(self, folder, devices, pasted="", measured_offset=None, lag=0):
         """`devices` are by asset, or by asset and signal."""
         summing_model(folder / "sum.onnx", inputs=["a", "b"])
         (folder / "plant.toml").write_text(CONFIG + pasted.removeprefix("[sources.dcs]"))
@@ -71,7 +71,7 @@ class Run:
         links = setup.links(plan, SetClock())
         engine = Engine(plan.circuit, ns(0), report=links.report)
         source = links.sources["dcs"]
-        source.link.measured_offset = measured_offset
+        source.link.measured_offset, source.link.lag = measured_offset, lag
         self.latest = {}
         for second in range(1, 61):
             SetClock.time = ns(second + 0.05)
@@ -143,6 +143,15 @@ def test_advice_is_taken_back_once_the_clock_is_set(tmp_path):
     run = Run(tmp_path, {"p1": lambda second: [(second - 600 * (second < 35), second)]})
     assert run.inbox.counts["late"] and not run.inbox.advice
     assert run.latest["p1"].quality == "good"
+
+
+def test_our_own_backlog_is_not_taken_for_a_clock_that_is_out(tmp_path, caplog):
+    delayed = dict.fromkeys(ASSETS, clock_out_by(-4))
+    assert "clock_offset" in Run(tmp_path, delayed).lines
+    caplog.clear()
+    run = Run(tmp_path, delayed, lag=2.5)
+    assert not run.advice and not run.inbox.advice
+    assert "we are behind the broker" in caplog.text
 
 
 def test_no_setting_is_advised_for_a_device_that_only_repeats_its_last_sample(tmp_path):

@@ -191,6 +191,7 @@ class Connection:
         if self.lag.update(client, heard - (self._retained - retained), overtaking=busy or more) and not leaving:
             self._link.count("overflows", "we fell so far behind that the broker may have dropped messages")
             self._handler.on_overflow()
+        self._link.lag = self.lag.seconds
         self.queue.confirm(self.lag.answered)
         if self.lag.silence > self._settings.timeout / SECOND:
             self._link.count("timeouts")

@@ -20,6 +20,7 @@ from tests.daemon.connectors.mqtt.rigs import Heard, batch, results, running, si
 from tests.daemon.connectors.mqtt.test_connection import Collector
 from tests.support import need, until
 from tests.support.mosquitto import Mosquitto
+from tests.support.opcua import Proxy
 
 OPEN = "allow_anonymous true\n"
 SETPOINT = {"topic": "setpoint", "max_age": "never"}
@@ -62,6 +63,18 @@ async def test_a_change_that_the_broker_drops_in_a_stall_is_read_again(tmp_path,
             time.sleep(0.7)  # the stall itself
             await heard.shows(setpoint=90, unretained="down")
             assert len(heard.samples("level")) < 1000 and heard.counts["overflows"] == 1
+
+
+async def test_the_link_says_while_it_is_behind(tmp_path, broker, quick_probes):
+    async with Proxy(broker.port).running() as proxy:
+        client = Collector(tmp_path, {"url": f"mqtt://127.0.0.1:{proxy.port}"}, "level")
+        async with running(client):
+            await until(lambda: client.link.up)
+            proxy.flowing.clear()
+            await until(lambda: client.link.lag > 0.5)
+            proxy.flowing.set()
+            await until(lambda: not client.link.lag)
+            assert client.link.up and client.link.counts["connects"] == 1
 
 
 @old_and_new
