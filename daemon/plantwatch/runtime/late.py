@@ -12,6 +12,7 @@ from plantwatch.engine.log import FIRST, Samples, join, take
 from plantwatch.engine.repair.lacks import lacks
 from plantwatch.engine.runs import Runs
 from plantwatch.engine.snapshot import match
+from plantwatch.runtime.breaks import Breaks
 from plantwatch.values.quality import Status
 from plantwatch.values.times import MINUTE, NEVER
 
@@ -44,6 +45,7 @@ class LateSamples:
         self._caught_up = np.zeros(size, bool)
         # The period in which a backlog ends is finished by timely samples, so those are kept too, up to this tick.
         self._followed = np.full(size, LONG_AGO)
+        self._breaks = Breaks(engine.circuit.rules.max_age == NEVER)
         if before and before._parts:
             self._take_over(before)
 
@@ -63,7 +65,8 @@ class LateSamples:
         expires = self._engine.circuit.rules.max_age[channel] < NEVER
         self._follow(take(samples, late & expires))
         self._new[channel[late]] = True
-        self._keep(take(samples, late | (measured & (time <= self._followed[channel]))))
+        self._keep_after_marks(take(samples, late | (measured & (time <= self._followed[channel]))))
+        self._breaks.note_live(samples)
         if not backdated.any():
             return samples
         # A backlog that follows a gap is no sign of a clock that was set back.
@@ -73,7 +76,7 @@ class LateSamples:
         """Samples that their source marks as history."""
         samples = take(samples, samples.time <= samples.arrival)
         self._new[samples.channel] = self._caught_up[samples.channel] = True
-        self._keep(samples)
+        self._keep_after_marks(samples)
 
     def take(self) -> list[Samples]:
         """All that is kept of the signals that have new samples and have caught up."""
@@ -91,6 +94,10 @@ class LateSamples:
     def _follow(self, late: Samples) -> None:
         until = late.arrival + 5 * self._engine.circuit.rules.interval[late.channel]  # so long its rows are `late`
         self._followed[late.channel] = until + -until % self._slowest[late.channel]
+
+    def _keep_after_marks(self, samples: Samples) -> None:
+        self._keep(self._breaks.marks_before(samples, self._engine.newest))
+        self._keep(samples)
 
     def _keep(self, samples: Samples) -> None:
         if not len(samples.channel):
@@ -139,6 +146,7 @@ class LateSamples:
         channel = np.full(len(old.keys), -1)
         channel[theirs[same]] = mine[same]
         self._new[mine], self._caught_up[mine] = before._new[theirs], before._caught_up[theirs]
+        self._breaks.take_over(before._breaks, mine[same], theirs[same])
         for part in before._parts:
             part = part._replace(channel=channel[part.channel])
             self._keep(take(part, part.channel >= 0))

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from plantwatch.engine.fields import Input
 from plantwatch.engine.job import Job
 from plantwatch.engine.log import LabResult, join, take
+from plantwatch.engine.repair.merge import LACKING
 from plantwatch.runtime.repair import asking, mender, pieces
 from plantwatch.runtime.workers import Workers
 from plantwatch.state.recover import recover
@@ -291,6 +292,37 @@ def test_what_a_gateway_sends_late_fills_its_rows(order, lost, messages):
         replayed = [each for _, results in play_recording(line.plan, Path(name)) for each in results.records()]
     assert [daemon.last("m", asset) for asset in "xy"] == unbroken(line, samples, tick)
     assert sorted(map(repr, replayed)) == sorted(map(repr, daemon.results))
+
+
+@pytest.mark.parametrize("reload", [False, True])
+@pytest.mark.parametrize("changes_since", [0, 1, 4])
+@pytest.mark.parametrize("marked", [False, True], ids=["late", "history"])
+async def test_an_earlier_backlog_does_not_fill_the_start_of_a_later_gap(tmp_path, marked, changes_since, reload):
+    def send_backlog(after, until):
+        part = between(samples, after, until)
+        if marked:
+            daemon.inbox.add_history(part.channel, part.value, part.time, part.status)
+        else:
+            daemon.send(part, ns(until + 1.1))
+
+    line, samples = plain(), plant_samples(2, 60)
+    daemon = Mending(tmp_path, line.plan)
+    await daemon.play(samples, 1, 3)
+    await daemon.step(5.5)
+    send_backlog(3, 5)
+    await daemon.play(between(samples, 6, 6 + changes_since), 7, 10)
+    if reload:
+        daemon.reload(line.plan)
+    daemon.inbox.set_down("away")
+    await daemon.play(take(samples, slice(0)), 11, 41)
+    daemon.inbox.set_up()
+    send_backlog(35, 41)
+    await daemon.play(samples, 42, 44)
+    (runner,) = daemon.ticker.engine.runners.values()
+    _, reasons = runner.ring.window(np.array([0]))
+    assert LACKING[reasons[:, 0, 0]].tolist() == [True] * 11 + [False] * 9  # nothing is known up to 35
+    assert daemon.last() == ("gap", None)
+    daemon.close()
 
 
 async def test_a_gateway_that_is_always_late_repairs_nothing(tmp_path):
