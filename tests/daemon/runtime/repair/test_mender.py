@@ -223,7 +223,7 @@ async def test_an_asset_whose_history_always_fails_does_not_hold_up_the_others(t
 
 async def test_history_waits_for_a_slow_monitor_upstream_so_that_a_replay_agrees(tmp_path, monkeypatch):
     line, samples = chained("poll", "last", 1), plant_samples(4, 60)
-    daemon = Mending(tmp_path, line.plan, 49, Stored(samples))
+    daemon = Mending(tmp_path, line.plan, 49.5, Stored(samples))
     await daemon.play(samples, 50, 51, mend=False)
     daemon.send(between(samples, 51, 52))
     free, looks = threading.Event(), []
