@@ -27,6 +27,11 @@ def time_of(result):
     return from_datetime(datetime.fromisoformat(result["time"]))
 
 
+def valid_for(result):
+    """It includes the lateness."""
+    return datetime.fromisoformat(result["valid_until"]) - datetime.fromisoformat(result["time"])
+
+
 def witnessed(rig):
     return [(each.topic, each.payload) for each in list(rig.heard.messages) if is_result(each.payload)]
 
@@ -107,13 +112,12 @@ def times_going_back(rig):
 def differences_from_replay(rig):
     """For a run without faults: the recording gives the very bytes that were published, and no others.
 
-    That holds from when the OPC UA server has granted its intervals, which sets the lateness.
+    That holds from when the daemon has taken its lateness from the intervals that the OPC UA server granted.
     """
     playback = Playback(rig.daemon.path, rig.folder / "state", ReadOptions())
     live, replayed = {payload for _, payload in witnessed(rig)}, {each for block in playback for each in block.payloads}
-    start = (
-        min(time_of(each) for each in map(json.loads, live) if each["monitor"] == "opcua" and each["values"]) + SECOND
-    )
+    opcua = sorted((each for each in map(json.loads, live) if each["monitor"] == "opcua"), key=time_of)
+    start = next(time_of(each) for each in opcua if valid_for(each) == valid_for(opcua[-1]))
     live, replayed = ({each for each in part if time_of(json.loads(each)) > start} for part in (live, replayed))
     return len(live), sorted(live ^ replayed)
 
