@@ -227,7 +227,7 @@ async def test_the_send_queue_is_bounded_and_gives_back_what_it_holds(tmp_path, 
             sent = []
             while client.connection.send(batch := [("big", b"%d" % len(sent) + bytes(1 << 20), 1, False)]):
                 sent += batch
-                assert len(sent) < 60
+                assert len(sent) < 100  # 32 in the queue, up to 25 with paho, and what the sockets hold
                 await asyncio.sleep(0)
     assert returned == sent
     assert "more slowly" in client.link.detail
