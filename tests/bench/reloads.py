@@ -14,10 +14,14 @@ from tests.support.models import summing_model
 from tests.support.mosquitto import Mosquitto
 
 # On SIGUSR1 it logs how many plans are alive, and how many objects of any kind.
+# Bounded caches are emptied first: while they fill, they look like a leak.
 COUNTING = """
 import gc, signal
 from plantwatch.config.plan import Plan
+from plantwatch.web import metrics
 def count(*_):
+    metrics._label_text.cache_clear()
+    sys._clear_type_cache()
     gc.unfreeze()
     gc.collect()
     print("alive", sum(type(each) is Plan for each in gc.get_objects()), sys.getallocatedblocks(), flush=True)
